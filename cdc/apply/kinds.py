@@ -7,8 +7,7 @@ from pydantic import model_validator
 
 from cdc.apply.files.spec import FileViewSpec
 from cdc.apply.http.spec import HttpConsumerSpec
-from cdc.apply.redis.publish import PublishConsumerSpec
-from cdc.apply.redis.spec import DeleteConsumerSpec, RedisViewSpec
+from cdc.apply.redis.spec import DeleteConsumerSpec, PublishConsumerSpec, RedisViewSpec
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.config.declarations import Declaration
 from cdc.config.model import suggestion

@@ -1,15 +1,19 @@
 """Unpacks a transaction that MySQL compressed into one event."""
 
+import sys
 from collections.abc import Iterator
 
-from backports import zstd
-
+from cdc.binlog.cursor import Cursor
 from cdc.binlog.events import HEADER_BYTES, SIZE_AT, read_uint32
 from cdc.errors import UnreadableEvent
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 _END_OF_FIELDS, _COMPRESSION_FIELD, _UNPACKED_SIZE_FIELD = 0, 2, 3
 _ZSTD, _UNCOMPRESSED = 0, 255
-_INTEGER_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 _PIECE_BYTES = 256 << 10
 _LARGEST_EVENT_BYTES = 1 << 30
 
@@ -55,16 +59,9 @@ def _decompressed(packed: memoryview) -> Iterator[bytes]:
 
 
 def _read_fields(event: bytes) -> tuple[dict[int, int], int]:
-    fields = {}
-    kind, at = _read_integer(event, HEADER_BYTES)
-    while kind != _END_OF_FIELDS:
-        size, at = _read_integer(event, at)
-        fields[kind] = _read_integer(event, at)[0]
-        kind, at = _read_integer(event, at + size)
-    return fields, at
-
-
-def _read_integer(event: bytes, at: int) -> tuple[int, int]:
-    if size := _INTEGER_BYTES.get(event[at]):
-        return int.from_bytes(event[at + 1 : at + 1 + size], "little"), at + 1 + size
-    return event[at], at + 1
+    cursor, fields = Cursor(event, HEADER_BYTES), {}
+    while (kind := cursor.packed()) != _END_OF_FIELDS:
+        value = cursor.counted()
+        if kind in (_COMPRESSION_FIELD, _UNPACKED_SIZE_FIELD):
+            fields[kind] = Cursor(value).packed()
+    return fields, cursor.offset

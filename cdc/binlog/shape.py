@@ -7,6 +7,12 @@ import msgspec
 Value = int | float | str | bytes | None
 Row = dict[str, Value]
 
+# As a table map numbers them. The last is another name for the one before it.
+GEOMETRIES = (
+    *("geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"),
+    *("geomcollection", "geometrycollection"),
+)
+
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str

@@ -1,7 +1,6 @@
 """The Query event: a statement's text, and the session settings that decide what it means."""
 
 import re
-import zlib
 from contextlib import suppress
 
 import msgspec
@@ -9,13 +8,13 @@ import msgspec
 from cdc.binlog.charsets import charset_of, text_decoder
 from cdc.binlog.cursor import Cursor, Malformed
 from cdc.binlog.events import COMPRESSED_QUERY, EXECUTE_LOAD_QUERY, TYPE_AT
+from cdc.binlog.inflate import inflate
 from cdc.errors import UnreadableEvent
 from cdc.mysql.position import Position
 
 _EVENT_FLAGS_AT = 17
 _THREAD_SPECIFIC = 4
 _LOAD_HEADER_SIZE = 13
-_MAX_SQL_BYTES = 1 << 30  # the most that max_allowed_packet can be
 
 _FLAGS, _SQL_MODE, _CHARSETS, _TOUCHED_DATABASES, _EXPLICIT_DEFAULTS, _ALTER_PHASE = 0, 1, 4, 12, 16, 130
 _STATUS_SIZES = {
@@ -71,7 +70,9 @@ def _parse(cursor: Cursor, position: Position) -> Statement:
     database = cursor.take(name_size).decode(errors="replace")
     if cursor.integer():
         raise Malformed("its database name does not end where its length says")
-    text = _inflate(cursor) if kind == COMPRESSED_QUERY else cursor.take(cursor.end - cursor.offset)
+    text = cursor.take(cursor.end - cursor.offset)
+    if kind == COMPRESSED_QUERY:
+        text = inflate(text)
     charsets = status.get(_CHARSETS, 0)
     sql, charset_in_doubt = _decode(text, charset_of(charsets & 0xFFFF))
     return Statement(
@@ -123,13 +124,3 @@ def _decode(text: bytes, charset: str | None) -> tuple[str, bool]:
     with suppress(UnicodeDecodeError):  # as a binary literal may be
         return text_decoder(charset)(text), False
     return text.decode(errors="replace"), True
-
-
-def _inflate(cursor: Cursor) -> bytes:
-    size = int.from_bytes(cursor.take(cursor.integer() & 7), "big")
-    inflater = zlib.decompressobj()
-    with suppress(zlib.error):
-        text = inflater.decompress(cursor.take(cursor.end - cursor.offset), min(size, _MAX_SQL_BYTES) + 1)
-        if len(text) == size and inflater.eof:
-            return text
-    raise Malformed("its text does not inflate to the stated size")

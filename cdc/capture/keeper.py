@@ -70,7 +70,7 @@ class Keeper:
         return (
             self._logs_itself
             and mark.sent == self._saved_sent
-            and (new.position.file, new.schema_version, new.listeners)
-            == (old.position.file, old.schema_version, old.listeners)
+            and (new.position.file, new.schema_version, new.listeners, new.queues)
+            == (old.position.file, old.schema_version, old.listeners, old.queues)
             and new.position.offset - old.position.offset < _QUIET_BYTES
         )

@@ -14,11 +14,13 @@ from cdc.binlog.source import Source, at_position
 from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
 from cdc.capture.batch import Batch
+from cdc.capture.decoding import Decoding
 from cdc.capture.gaps import Gaps
 from cdc.capture.requirements import column_problems, listener_problems, raise_first
 from cdc.capture.router import Router
 from cdc.capture.statements import Statements
 from cdc.capture.visibility import Visibility
+from cdc.capture.watched import WatchedTables
 from cdc.config.declarations import Pipeline
 from cdc.errors import OperatorNeeded, UnreadableEvent
 from cdc.listeners.change import key_of
@@ -76,8 +78,12 @@ class Reader:
     ) -> None:
         """Transactions that begin at `end` or later are left out."""
         self.batch = Batch(self.flush)
-        self.router = Router(pipeline, history, source.server, self.batch, gaps)
-        self.statements = Statements(pipeline, history, self.router, self.batch, gaps)
+        self.tables = WatchedTables(pipeline, history, source.server)
+        self.router = Router(self.batch, gaps)
+        self.statements = Statements(pipeline, history, self.tables, self.router, self.batch, gaps)
+        self.decoding = Decoding(
+            self.tables, source.server.version, self.router.route, self.statements.follow
+        )
         self.before_each_transaction: Callable[[], None] | None = None
         self._pipeline, self._source, self._history = pipeline, source, history
         self._start, self._end = start, end
@@ -145,7 +151,7 @@ class Reader:
                 self._wait_until_readable(last)
             self._destination.send(self.batch.messages, last.commit_micros if last else None)
             self.batch.clear()
-        if rows := self.router.rows - self._counted_rows:
+        if rows := self.decoding.rows - self._counted_rows:
             metrics.ROWS.inc(rows)
             self._counted_rows += rows
 
@@ -170,7 +176,7 @@ class Reader:
         )
 
     def _watches(self, database: str, table: str) -> bool:
-        return bool(self.router.listeners_of(database, table))
+        return bool(self.tables.listeners_of(database, table))
 
     def _read_block(self, timeout: float) -> None:
         try:
@@ -196,10 +202,13 @@ class Reader:
 
     def _route_committed(self) -> None:
         try:
-            self.router.route(self._committed, self.statements.follow)
+            self.decoding.decode(self._committed)
         except OperatorNeeded:
-            self._stopped_by, self._committed = self.router.transaction, []
+            self._stopped_by = self.router.transaction = self.decoding.unreadable or self.router.transaction
+            self._committed = []
             raise
+        if self._committed:  # the last may have had no rows, and only a gap to report
+            self.router.transaction = self._committed[-1]
         self._committed, self._committed_bytes = [], 0
 
     def _with_prepared_rows(self, commit: Transaction, xid: str) -> Transaction:
@@ -222,7 +231,7 @@ class Reader:
         self._visibility.wait(last.xa_commit or last.position, gtids, key, self.is_behind)
 
     def _check_columns(self, database: str, table: str) -> None:
-        for listener in self.router.listeners_of(database, table):
+        for listener in self.tables.listeners_of(database, table):
             # A wildcard also matches a migration's scratch tables, so it is judged by rows alone.
             if not all(pattern.is_wildcard for pattern in listener.table):
                 raise_first(column_problems(listener, database, table, self._source, self._history))

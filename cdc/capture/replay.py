@@ -11,6 +11,7 @@ from cdc.broker.topology import Topology
 from cdc.capture.gaps import Gaps
 from cdc.capture.outbox import Outbox
 from cdc.capture.reader import Reader, open_history
+from cdc.capture.requirements import queues_in_use
 from cdc.config.declarations import Pipeline
 from cdc.errors import OperatorNeeded
 from cdc.job import Job
@@ -62,15 +63,17 @@ def replay(
     )
     history = open_history(pipeline, source, store, checkpoint)
     with ExitStack() as resources:
-        outbox = None
+        outbox, gaps = None, Gaps(pipeline, job)
         if not dry_run:
             link = resources.enter_context(Link(settings.rabbitmq, "replay"))
-            Topology(link, pipeline).declare()
+            created = Topology(link, pipeline).declare()
             outbox = Outbox(link, job, settings.name, source.server.identity, {REPLAY_HEADER: True})
+            # The daemon will find such a queue in place, and never know that it was gone.
+            gaps.in_queues(queues_in_use(pipeline.listeners, stored).intersection(created) if stored else ())
+            if repairs := gaps.take_repairs():
+                outbox.send(repairs, None)
         tally = _Tally(outbox, only_id)
-        reader = resources.enter_context(
-            Reader(pipeline, source, history, checkpoint, Gaps(pipeline, job), tally, end=end)
-        )
+        reader = resources.enter_context(Reader(pipeline, source, history, checkpoint, gaps, tally, end=end))
         if only_id:
             # Change by change, as when it was parked; the broker alone judges its size now.
             reader.batch.limit_bodies(-1, lambda message, *_: message)
@@ -86,5 +89,5 @@ def replay(
             raise
         if outbox:
             outbox.drain()
-    tally.result.rows = reader.router.rows
+    tally.result.rows = reader.decoding.rows
     return tally.result

@@ -10,7 +10,8 @@ from cdc.config.model import suggestion
 from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
 from cdc.mysql.server import GRANTS, binlog_off
-from cdc.schema.catalog import read_shape
+from cdc.schema.catalog import list_tables, read_shape
+from cdc.state.checkpoint import Checkpoint
 
 _SYSTEM_DATABASES = ("mysql", "sys", "performance_schema", "information_schema")
 
@@ -40,6 +41,14 @@ def server_problems(source: Source) -> Iterator[ConfigError]:
 def first_start_key(listener: ListenerSpec) -> str:
     """A listener that is pointed at other tables starts for the first time again."""
     return f"{listener.name} {' '.join(map(str, listener.table))}"
+
+
+def queues_in_use(listeners: list[ListenerSpec], checkpoint: Checkpoint) -> set[str]:
+    """Those that may hold messages. If one of them is missing, it is a loss and not merely new."""
+    if checkpoint.queues is not None:
+        return set(checkpoint.queues)
+    started = (listener for listener in listeners if first_start_key(listener) in checkpoint.listeners)
+    return {queue for listener in started for queue in listener.destination_queues}
 
 
 def listener_problems(
@@ -84,8 +93,7 @@ def column_problems(
 
 
 def _missing_table(listener: ListenerSpec, pattern: TablePattern, source: Source) -> Iterator[ConfigError]:
-    rows = source.database.query("SELECT table_schema, table_name, table_type FROM information_schema.tables")
-    tables = [(database, table) for database, table, kind in rows if not kind.endswith("VIEW")]
+    tables = list_tables(source.database)
     # It may have been made since the checkpoint. And a wildcard may wait in a database that is still empty.
     databases = [database for (database,) in source.database.query("SHOW DATABASES")]
     if any(pattern.matches(*each) for each in tables) or (

@@ -40,7 +40,7 @@ def move_checkpoint(settings: Settings, position: Position | None) -> Position:
         store = open_store(settings, lease.query)
         try:
             if old := load_checkpoint(store):
-                moved = replace(moved, listeners=old.listeners, views_need_repair=True)
+                moved = replace(moved, listeners=old.listeners, queues=old.queues, views_need_repair=True)
         except DamagedState:
             moved = replace(moved, views_need_repair=True)
         save_checkpoint(store, moved)

@@ -14,7 +14,7 @@ from cdc.capture.gaps import Gaps
 from cdc.capture.keeper import Keeper
 from cdc.capture.outbox import Outbox
 from cdc.capture.reader import Reader, open_history
-from cdc.capture.requirements import first_start_key, raise_first, server_problems
+from cdc.capture.requirements import first_start_key, queues_in_use, raise_first, server_problems
 from cdc.capture.resume import checkpoint_at, resume_point
 from cdc.capture.snapshot import Snapshots
 from cdc.config.declarations import Pipeline
@@ -90,7 +90,10 @@ class _Attempt:
         # Else a former leader that wakes would send old changes after its successor's newer ones.
         self._outbox.before_sending = lease.check
         onwards = replace(
-            start, listeners=tuple(map(first_start_key, pipeline.listeners)), views_need_repair=False
+            start,
+            listeners=tuple(map(first_start_key, pipeline.listeners)),
+            queues=tuple(pipeline.queues()),
+            views_need_repair=False,
         )
         self._reader = resources.enter_context(
             Reader(
@@ -209,13 +212,7 @@ class _Attempt:
                 gaps.repair([consumer], FIRST_START)
         if start.views_need_repair:
             gaps.repair(pipeline.consumers, "The checkpoint was moved.")
-        in_use = {
-            queue
-            for listener in pipeline.listeners
-            if first_start_key(listener) in started
-            for queue in listener.destination_queues
-        }
-        self._capture.lost_queues += in_use.intersection(created)
+        self._capture.lost_queues += queues_in_use(pipeline.listeners, start).intersection(created)
 
     def _save_start(self, store: Store, stored: Checkpoint | None, start: Checkpoint) -> Checkpoint:
         """Durable before the daemon says it is ready: a change made after that must not be missed."""

@@ -145,7 +145,7 @@ class _Snapshot:
         waiting = (
             each
             for each in sorted(self._history.tables())
-            if self._listener in self._reader.router.listeners_of(*each) and each >= self.progress.table
+            if self._listener in self._reader.tables.listeners_of(*each) and each >= self.progress.table
         )
         table = next(
             (each for each in waiting if each > self.progress.table or self.progress.after_key), None

@@ -6,6 +6,7 @@ from cdc.binlog.transactions import Transaction
 from cdc.capture.batch import Batch
 from cdc.capture.gaps import Gaps
 from cdc.capture.router import Router
+from cdc.capture.watched import WatchedTables
 from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.listeners.statements import statement_messages
 from cdc.schema.history import Effect, EffectKind, History
@@ -20,11 +21,17 @@ _PROBLEMS = {
 
 class Statements:
     def __init__(
-        self, pipeline: Pipeline, history: History, router: Router, batch: Batch, gaps: Gaps
+        self,
+        pipeline: Pipeline,
+        history: History,
+        tables: WatchedTables,
+        router: Router,
+        batch: Batch,
+        gaps: Gaps,
     ) -> None:
         self.observer: Callable[[Effect], None] | None = None
         self.reshaped: set[tuple[str, str]] = set()  # watched tables, until the owner clears it
-        self._pipeline, self._history, self._router = pipeline, history, router
+        self._pipeline, self._history, self._tables, self._router = pipeline, history, tables, router
         self._batch, self._gaps = batch, gaps
         self._last: Transaction | None = None
         self._version_before_last = history.version
@@ -34,6 +41,7 @@ class Statements:
         return self._version_before_last if unfinished and unfinished is self._last else self._history.version
 
     def follow(self, transaction: Transaction, event: bytes) -> None:
+        self._router.transaction = transaction
         if transaction is not self._last:
             self._last, self._version_before_last = transaction, self._history.version
         affected = []
@@ -45,7 +53,7 @@ class Statements:
             if self.observer:
                 self.observer(effect)
             if effect.kind not in (EffectKind.TRUNCATED, EffectKind.UNITEMISED):
-                self._router.forget(effect.database, effect.table)
+                self._tables.forget(effect.database, effect.table)
                 self.reshaped.add((effect.database, effect.table or ""))
             if problem := _PROBLEMS.get(effect.kind):
                 self._router.last_change = None
@@ -55,7 +63,7 @@ class Statements:
 
     def _listeners_affected_by(self, effect: Effect) -> list[ListenerSpec]:
         if effect.table:
-            return self._router.listeners_of(effect.database, effect.table)
+            return self._tables.listeners_of(effect.database, effect.table)
         return [
             listener
             for listener in self._pipeline.listeners

@@ -1,6 +1,8 @@
 """The entry point, and the one place that turns an error into text and an exit code."""
 
+import gc
 import io
+import os
 import sys
 from importlib import import_module
 
@@ -39,6 +41,10 @@ def cdc() -> None:
       cdc status    see how far it has got
     """
     _keep_rich_out()
+    # Rows come by the thousand and form no cycles. By default the collector would look at each many times.
+    gc.set_threshold(10_000)
+    # NumPy would start a thread on every core, for algebra that nothing here does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _keep_rich_out() -> None:

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -40,7 +41,8 @@ def command(listeners: tuple[str, ...], dry_run: bool, **bounds: str | None) -> 
     """
     from cdc.binlog.source import Source
     from cdc.capture.replay import replay
-    from cdc.cli.progress import log_progress
+    from cdc.cli.progress import progress_bar
+    from cdc.mysql.position import bytes_between
 
     given = {name: value for name, value in bounds.items() if value is not None}
     starts = [name for name in given if name.startswith("from")]
@@ -57,8 +59,11 @@ def command(listeners: tuple[str, ...], dry_run: bool, **bounds: str | None) -> 
         end = _locate(source, ends[0], given[ends[0]]) if ends else source.end()
         if end < start:
             raise UsageError(f"The range ends at {end}, before its start at {start}.", "Swap the two.")
-        with log_progress("Replaying", source.files(), start, end) as on_progress:
-            result = replay(pipeline, source, start, end, dry_run=dry_run, on_progress=on_progress)
+        bytes_to = partial(bytes_between, source.files(), start)
+        with progress_bar("Replaying", bytes_to(end), shows_count=False) as show:
+            result = replay(
+                pipeline, source, start, end, dry_run=dry_run, on_progress=lambda at: show(bytes_to(at))
+            )
     verb = "Would send" if dry_run else "Sent"
     click.echo(f"{verb} {result.messages.total()} messages for {result.rows} rows, from {start} to {end}.")
     for destination, count in sorted(result.messages.items()):

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cdc.cli.options import config_option, current_settings
-from cdc.cli.views import printable
+from cdc.cli.text import printable
 
 if TYPE_CHECKING:
     from cdc.ops.status.report import Report

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 from cdc.cli.options import config_option, current_pipeline
-from cdc.cli.views import chosen_views, counted, printable, rate_option
+from cdc.cli.text import printable
+from cdc.cli.views import chosen_views, counted, rate_option
 from cdc.errors import UsageError
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from cdc.apply.views.view import Rejected, View
+    from cdc.apply.views.target import Rejected
+    from cdc.apply.views.view import View
     from cdc.config.declarations import ListenerSpec, Pipeline
 
 
@@ -62,13 +64,13 @@ def _fill(
 ) -> int:
     """Returns the number of keys that were refused."""
     from cdc.apply.views.resume import ResumableSync
-    from cdc.cli.progress import count_progress
+    from cdc.cli.progress import progress_bar
 
     name, started, refused = view.spec.name, time.monotonic(), 0
     fill = ResumableSync(view, restart=restart)
     if fill.keys_done:
         click.echo(f"{name}: resuming after {counted(fill.keys_done)}")
-    with count_progress(name, view.source.estimated_keys()) as show, closing(fill.steps(rate)) as steps:
+    with progress_bar(name, view.source.estimated_keys()) as show, closing(fill.steps(rate)) as steps:
         for step in steps:
             show(fill.keys_done)
             if on_rejected and step.rejected:
@@ -100,9 +102,9 @@ def _rebuild(view: "View", rate: float | None, restart: bool) -> int:
 
 
 def _send_rows(pipeline: "Pipeline", listener: "ListenerSpec") -> None:
-    from cdc.cli.progress import count_progress
+    from cdc.cli.progress import progress_bar
     from cdc.state.snapshots import request_snapshot
 
-    with count_progress(listener.name, None) as show:
+    with progress_bar(listener.name, None) as show:
         rows = request_snapshot(pipeline.settings, listener, show)
     click.echo(f"{listener.name}: sent {rows:,} present rows")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from cdc.cli.options import config_option, current_settings, parsed_position
-from cdc.cli.views import printable
+from cdc.cli.text import printable
 from cdc.errors import UsageError
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red", "truncate": "red"}

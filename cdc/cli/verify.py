@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cdc.cli.options import config_option, current_pipeline
-from cdc.cli.views import chosen_views, counted, printable, rate_option
+from cdc.cli.text import printable
+from cdc.cli.views import chosen_views, counted, rate_option
 
 if TYPE_CHECKING:
     from cdc.apply.views.compare import Difference
@@ -32,7 +33,7 @@ def command(name: str | None, repair: bool, as_json: bool, rate: float | None) -
     """
     from cdc.apply.views.verify import Verification
     from cdc.apply.views.view import View
-    from cdc.cli.progress import count_progress
+    from cdc.cli.progress import progress_bar
 
     pipeline = current_pipeline()
     printer = _JsonLines() if as_json else _Text()
@@ -44,7 +45,7 @@ def command(name: str | None, repair: bool, as_json: bool, rate: float | None) -
                 continue
             view.probe()
             verification = Verification(view, repair=repair, rate=rate)
-            with count_progress(spec.name, view.source.estimated_keys()) as show:
+            with progress_bar(spec.name, view.source.estimated_keys()) as show:
                 for difference in verification.differences(show):
                     printer.difference(spec.name, difference)
         printer.summary(spec.name, verification)

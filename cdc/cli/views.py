@@ -36,8 +36,3 @@ def chosen_views(pipeline: "Pipeline", name: str | None, also: Iterable[str] = (
 
 def counted(keys: int) -> str:
     return "1 key" if keys == 1 else f"{keys:,} keys"
-
-
-def printable(text: str) -> str:
-    """Row data must not start a new line, or steer the terminal."""
-    return text if text and text.isprintable() and text == text.strip() else repr(text)

@@ -21,7 +21,7 @@ from pydantic import (
 )
 
 from cdc.config.address import Address, parse_host_and_port, parse_url
-from cdc.config.model import LocalPath, Model, Seconds, read_toml, validate
+from cdc.config.model import LocalPath, Model, OneOrMore, Seconds, read_toml, validate
 from cdc.errors import ConfigError
 
 S = TypeVar("S")
@@ -40,11 +40,10 @@ def _url(**default_ports: int) -> PlainValidator:
     return PlainValidator(lambda url: parse_url(url, default_ports))
 
 
-def _as_list(value: object) -> object:
-    # An environment variable holds a list as it would be written in the file.
-    if isinstance(value, str):
-        return tomllib.loads(f"list = {value}")["list"] if value.startswith(('["', "['")) else [value]
-    return value
+def _list_from_variable(value: object) -> object:
+    """An environment variable holds a list as it would be written in the file."""
+    is_list = isinstance(value, str) and value.startswith(('["', "['"))
+    return tomllib.loads(f"list = {value}")["list"] if is_list else value
 
 
 def _check_name(name: str) -> str:
@@ -53,7 +52,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-Several = Annotated[tuple[S, ...], BeforeValidator(_as_list)]
+Several = Annotated[OneOrMore[S], BeforeValidator(_list_from_variable)]
 HostAndPort = Annotated[Address, PlainValidator(parse_host_and_port)]
 
 

@@ -5,18 +5,14 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from cdc.binlog.shape import Column, Row, Shape
+from cdc.binlog.shape import GEOMETRIES, Column, Row, Shape
 
 Convert = Callable[[Any], Any]  # never given NULL
 ConvertRow = Callable[[Row], dict[str, Any]]
 
 INTEGERS = frozenset({"tinyint", "smallint", "mediumint", "int", "bigint", "year", "bit"})
 BINARY = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"})
-GEOMETRY = frozenset({
-    "geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon",
-    "geometrycollection", "geomcollection",
-})  # fmt: skip
-BYTES = BINARY | GEOMETRY | {"vector"}
+BYTES = BINARY | {*GEOMETRIES, "vector"}
 
 
 def converters(shape: Shape, choose: Callable[[Column], Convert | None]) -> dict[str, Convert]:

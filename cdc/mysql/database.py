@@ -10,7 +10,7 @@ from pymysql.constants import CLIENT, ER
 
 from cdc.config.settings import MySQLSettings
 from cdc.errors import CdcError, ConfigError, Outage
-from cdc.mysql.results import Connection
+from cdc.mysql.results import Converters, Result, select
 
 Arguments = Sequence[Any] | Mapping[str, Any] | None
 
@@ -66,20 +66,21 @@ class Database:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def select(self, sql: str, arguments: Arguments = None, converters: Converters | None = None) -> Result:
+        with self.translated_errors():
+            connection = self.connection()
+            return select(connection, connection.cursor().mogrify(sql, arguments), converters or {})
+
     def query(self, sql: str, arguments: Arguments = None) -> list[tuple[Any, ...]]:
-        with self.translated_errors(), self.connection().cursor() as cursor:
-            cursor.execute(sql, arguments)
-            return list(cursor.fetchall())
+        return list(zip(*self.select(sql, arguments).columns, strict=True))
 
     def value(self, sql: str, arguments: Arguments = None) -> Any:
         rows = self.query(sql, arguments)
         return rows[0][0] if rows else None
 
     def dicts(self, sql: str, arguments: Arguments = None) -> list[dict[str, Any]]:
-        with self.translated_errors(), self.connection().cursor() as cursor:
-            cursor.execute(sql, arguments)
-            names = [column[0] for column in cursor.description or ()]
-            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+        names, columns, _ = self.select(sql, arguments)
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def literal(self, value: object) -> str:
         return str(self.connection().escape(value))
@@ -107,7 +108,7 @@ class Database:
             raise
 
     def _connect(self, mode: str) -> "pymysql.Connection[Any]":
-        connection = Connection(
+        connection = pymysql.Connection(
             host=self.address.host,
             port=self.address.port,
             user=self.address.user or "",

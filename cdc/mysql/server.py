@@ -45,10 +45,20 @@ class Server:
         return self.is_mariadb or self.variables.get("gtid_mode") == "ON"
 
 
-def log_end(database: Database, server: Server) -> Position:
+def clock_micros(database: Database) -> int:
+    """The server's clock since 1970, which no change of zone moves."""
+    return int(database.value("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"))
+
+
+def log_status(database: Database, server: Server) -> tuple[Any, ...]:
+    """The last file and its size, then the databases that alone are logged, and those that are not."""
     renamed = not server.is_mariadb and server.version >= (8, 2)
-    rows = ask_about_logs(database, "SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")
-    return Position(rows[0][0], int(rows[0][1]))
+    return ask_about_logs(database, "SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")[0]
+
+
+def log_end(database: Database, server: Server) -> Position:
+    file, size, *_ = log_status(database, server)
+    return Position(file, int(size))
 
 
 def log_files(database: Database) -> list[Position]:

@@ -12,7 +12,7 @@ import msgspec
 from waitress.server import create_server
 
 from cdc.apply.redis.route import add_view_route
-from cdc.apply.routes import add_routes
+from cdc.apply.search.manager import add_manager_routes
 from cdc.config.address import Address
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
@@ -33,12 +33,6 @@ _PAGE_FILES = {
 }
 
 
-def _routes(app: App, pipeline: Pipeline, resources: ExitStack) -> None:
-    """Those of a process that runs consumers. `resources` closes when a reload replaces them."""
-    add_routes(app, pipeline)
-    add_view_route(app, pipeline, resources)
-
-
 class HttpPort:
     def __init__(self, monitor: Monitor, applies: bool) -> None:
         self._monitor, self._applies = monitor, applies
@@ -55,7 +49,8 @@ class HttpPort:
             app.add_route(path, own, suffix="page")
         with ExitStack() as resources:
             if self._applies:
-                _routes(app, pipeline, resources)
+                add_manager_routes(app, pipeline)
+                add_view_route(app, pipeline, resources)
             was_open, self._app = self._app is not None, app
             if not was_open:
                 self._listen(pipeline.settings.http.listen)

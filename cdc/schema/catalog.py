@@ -38,6 +38,12 @@ def read_shape(database: Database, db: str, table: str) -> Shape | None:
     return next((found.shape(db, name) for name, found in read_tables(database, db, table)), None)
 
 
+def list_tables(database: Database) -> list[tuple[str, str]]:
+    """The database and name of all that the account sees, without views."""
+    sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE NOT LIKE '%VIEW'"
+    return [(db, table) for db, table in database.query(sql)]
+
+
 def read_databases(database: Database) -> dict[str, str]:
     """The default character set of each."""
     rows = database.query(_DATABASES)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cdc.binlog.charsets import canonical_name, text_decoder, widest_character
 from cdc.binlog.charsets.decoding import MULTI_BYTE_CODECS, SINGLE_BYTE_CODECS
-from cdc.binlog.shape import Column
+from cdc.binlog.shape import GEOMETRIES, Column
 
 CHARACTER_TYPES = {
     "char": "binary",
@@ -20,10 +20,8 @@ CHARACTER_TYPES = {
 }  # and what each becomes in the character set `binary`
 SIGNED_TYPES = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "float", "double"}
 TYPES = {
-    *CHARACTER_TYPES, *CHARACTER_TYPES.values(), *SIGNED_TYPES,
+    *CHARACTER_TYPES, *CHARACTER_TYPES.values(), *SIGNED_TYPES, *GEOMETRIES,
     "bit", "year", "date", "time", "datetime", "timestamp", "json", "vector", "inet4", "inet6", "uuid",
-    "geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon",
-    "geometrycollection",
 }  # fmt: skip
 ALIASES = {
     "bool": "tinyint", "boolean": "tinyint", "int1": "tinyint", "int2": "smallint", "int3": "mediumint",

@@ -23,6 +23,7 @@ class Checkpoint(Document, kw_only=True):
     schema_version: int | None = None
     prepared: dict[str, Prepared] = msgspec.field(default_factory=dict)
     listeners: tuple[str, ...] = ()  # those that have had their first start
+    queues: tuple[str, ...] | None = None  # those that capture has declared, if it has stored them
     views_need_repair: bool = False  # a person moved the checkpoint, so changes may have been passed over
 
 

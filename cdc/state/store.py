@@ -27,6 +27,10 @@ class _Envelope(msgspec.Struct):
     crc32: int
     data: msgspec.Raw
 
+    @property
+    def is_whole(self) -> bool:
+        return zlib.crc32(self.data) == self.crc32
+
 
 class Store(ABC):
     """A write is atomic and durable. Names hold only letters, digits, `_`, `-` and `.`."""
@@ -41,7 +45,7 @@ class Store(ABC):
                     f"{self.describe(name)} has format {envelope.format}; this release reads {kind.FORMAT}.",
                     "Run the release that wrote it, or a later one.",
                 )
-            if zlib.crc32(envelope.data) != envelope.crc32:
+            if not envelope.is_whole:
                 raise ValueError("its checksum is wrong")
             return msgspec.json.decode(envelope.data, type=kind)
         except ValueError as error:
@@ -53,10 +57,9 @@ class Store(ABC):
 
     def is_whole(self, name: str) -> bool:
         try:
-            envelope = msgspec.json.decode(self._read(name) or b"", type=_Envelope)
+            return msgspec.json.decode(self._read(name) or b"", type=_Envelope).is_whole
         except ValueError:
             return False
-        return zlib.crc32(envelope.data) == envelope.crc32
 
     def save(self, name: str, document: Document) -> None:
         data = msgspec.json.encode(document)

@@ -58,9 +58,12 @@ class TableStore(Store):
         except QueryError as error:
             if error.code not in _DENIED:
                 raise Outage("mysql", f"The state table cannot be used. {error.message}") from None
-            database = quote_name(self._database)
-            raise ConfigError(
-                f"The state table cannot be used. {error.message}",
-                f"CREATE DATABASE IF NOT EXISTS {database}; "
-                f"GRANT CREATE, SELECT, INSERT, DELETE ON {database}.* TO the account in [mysql] url.",
-            ) from None
+            raise state_table_denied(self._database, error) from None
+
+
+def state_table_denied(database: str, error: QueryError) -> ConfigError:
+    return ConfigError(
+        f"The state table cannot be used. {error.message}",
+        f"CREATE DATABASE IF NOT EXISTS {quote_name(database)}; "
+        f"GRANT CREATE, SELECT, INSERT, DELETE ON {quote_name(database)}.* TO the account in [mysql] url.",
+    )

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from cdc.apply.views import source as source_module
+from cdc.apply.views import paging
 from cdc.apply.views.sql import Query
 
 ROWS = [("a", 1), ("a", 2), ("a", 2), ("b", 5), ("A", 70), ("a ", 900)]
@@ -59,7 +59,7 @@ def test_each_form_of_query_gives_each_key_the_rows_spelt_exactly_like_it(mysql,
     for query, takes_many in QUERIES.items():
         source = view_of(query).source
         assert source.query.takes_many == takes_many, query
-        found = source.read(keys)
+        found = source.read(keys).by_key()
         for key in keys:
             plain = query.format(t=f"{database}.exact").partition(";")[0]
             plain = plain.replace("= :k", f"= '{key}'").replace("=:K", f"= '{key}'")
@@ -76,7 +76,7 @@ def test_a_page_is_read_as_a_range_only_on_the_keys_own_column(mysql, database, 
         source = view_of(f"SELECT n.k FROM {joined} WHERE {column} = :k").source
         (page,) = source.walk()
         assert ("BETWEEN" in source.statements(page)[0]) == is_range
-        assert source.read(page) == {key: [{"k": int(key)}] for key in ("10", "2", "9")}
+        assert source.read(page).by_key() == {key: [{"k": int(key)}] for key in ("10", "2", "9")}
 
 
 @pytest.mark.parametrize("column", ["BIGINT", "VARCHAR(20)"])
@@ -85,7 +85,10 @@ def test_neighbouring_ids_of_19_digits_stay_apart(mysql, database, view_of, colu
     mysql.execute(f"CREATE TABLE {database}.t (k {column} PRIMARY KEY, n INT)")
     mysql.execute(f"INSERT INTO {database}.t VALUES ({first}, 1), ({first + 1}, 2), ({first + 2}, 3)")
     source = view_of("SELECT n FROM {t} WHERE k = :k").source
-    assert source.read([str(first), str(first + 2)]) == {str(first): [{"n": 1}], str(first + 2): [{"n": 3}]}
+    assert source.read([str(first), str(first + 2)]).by_key() == {
+        str(first): [{"n": 1}],
+        str(first + 2): [{"n": 3}],
+    }
 
 
 @pytest.mark.parametrize(
@@ -106,13 +109,14 @@ def test_neighbouring_ids_of_19_digits_stay_apart(mysql, database, view_of, colu
 def test_the_walk_visits_each_key_once_across_pages(
     mysql, database, view_of, monkeypatch, column, values, keys
 ):
-    monkeypatch.setattr(source_module, "PAGE_SIZE", 2)
+    for limit in ("_FIRST_KEYS", "_FEWEST_KEYS", "_MOST_KEYS", "PAGE_SIZE"):
+        monkeypatch.setattr(paging, limit, 2)
     rows = ", ".join(f"({value})" for value in values.split(","))
     mysql.execute(f"CREATE TABLE {database}.t (k {column}); INSERT INTO {database}.t VALUES {rows}")
     source = view_of("SELECT 1 AS one FROM {t} WHERE k = :k").source
     assert sorted(key for page in source.walk() for key in page) == sorted(keys)
-    assert all(source.read(keys).values())
-    assert all(all(source.read(page).values()) for page in source.walk())
+    assert all(source.read(keys).by_key().values())
+    assert all(all(source.read(page).by_key().values()) for page in source.walk())
 
 
 def test_values_keep_their_types_and_decimals_their_digits(mysql, database, view_of, cache):
@@ -124,7 +128,7 @@ def test_values_keep_their_types_and_decimals_their_digits(mysql, database, view
             '2027-01-02 08:00:00', x'00ff', NULL)
     """)
     view = view_of("SELECT * FROM {t} WHERE k = :k")
-    assert view.source.read(["1"])["1"][0]["d"] == Decimal("1234567890123456789012.50")
+    assert view.source.read(["1"]).by_key()["1"][0]["d"] == Decimal("1234567890123456789012.50")
     view.refresh(["1"])
     assert cache.get("v:1") == (
         '[{"k":1,"d":1234567890123456789012.50,"f":0.1,"b":5,"j":{"a":[1]},'
@@ -162,3 +166,13 @@ def test_a_key_that_mysql_refuses_is_singled_out(mysql, database, view_of, cache
 def test_a_query_that_cannot_be_keyed_is_refused(query, problem):
     with pytest.raises(ValueError, match=problem):
         Query(query, "id")
+
+
+def test_a_probe_does_not_scan_the_table_for_a_join(catalogue, cache, open_view):
+    catalogue(2000).declare_view(
+        'redis = "p:{id}"\njoin = { table = "shop.brand", column = "id", via = "brand_id" }'
+    )
+    view = open_view()
+    view.probe()
+    counts = view.source.database.query("SHOW SESSION STATUS LIKE 'Handler_read%next'")
+    assert sum(int(count) for _, count in counts) < 2000

@@ -126,7 +126,7 @@ def test_items_answered_429_are_sent_again_alone(catalogue, project, search, ind
             return Reply(429, {"error": {"type": "circuit_breaking_exception"}})
         first = json.loads(forward(request._replace(body=b"".join(lines[:2]))).body)["items"]
         refused = {"index": {"status": 429, "error": {"type": "es_rejected_execution_exception"}}}
-        return Reply(200, {"items": first + [refused] * (bulks[-1] - 1)})
+        return Reply(200, {"errors": bulks[-1] > 1, "items": first + [refused] * (bulks[-1] - 1)})
 
     http_target.default = overloaded
     project.use(elasticsearch=http_target)
@@ -145,6 +145,47 @@ def test_a_request_that_is_too_large_is_halved(catalogue, project, search, index
     assert list(rejected) == ["5"]
     assert "too large" in rejected["5"]
     assert count(search, index) == 7
+
+
+def test_a_page_over_the_request_limit_goes_in_parts(
+    catalogue, project, search, index, http_target, open_view
+):
+    http_target.default = forwarding_to(search)
+    project.use(elasticsearch=http_target)
+    keys = f'index = "{index}"\nmapping = {{ text = {{ type = "text", index = false }} }}'
+    catalogue(12).declare_view(keys, "REPEAT('x', 1000000) AS text")
+    assert open_view().refresh(map(str, range(1, 13))) == {}
+    assert max(len(request.body) for request in http_target.requests) <= 5 << 20
+    assert count(search, index) == 12
+
+
+@pytest.mark.parametrize(
+    "odd", ["12", None, "", "007", "-0", "+1", "1,2", " 1", "1_0", "１", "1e3", "1" * 20]
+)
+def test_only_text_that_spells_a_long_becomes_a_number_whatever_its_neighbours(
+    catalogue, index, open_view, odd
+):
+    shop = catalogue()
+    shop.execute("UPDATE product SET name = IF(id = 1, '1148477873158365001', '-3')")
+    shop.mysql.execute(f"UPDATE {shop.database}.product SET name = %s WHERE id = 2", [odd])
+    shop.declare_view(f'index = "{index}"\nnumbers = ["name"]', "name")
+    entries = open_view().entries(["1", "2", "3"], {})
+    assert [entries[key]["name"] for key in "123"] == [1148477873158365001, 12 if odd == "12" else odd, -3]
+
+
+def test_a_key_with_two_rows_is_refused_alone(catalogue, index, open_view):
+    shop = catalogue()
+    shop.execute("INSERT INTO tag VALUES (1, 'a'), (2, 'b'), (2, 'c')")
+    shop.declare(f"""
+        [view.tag]
+        table = "shop.tag"
+        key = "product_id"
+        index = "{index}"
+        query = "SELECT tag FROM shop.tag WHERE product_id = :product_id"
+    """)
+    rejected = {}
+    assert open_view().entries(["1", "2", "3"], rejected) == {"1": {"tag": "a"}, "3": None}
+    assert rejected == {"2": "the query gave 2 rows, and a document is one"}
 
 
 @pytest.mark.parametrize(("harm", "cure"), [("_block/write", "_settings"), ("_close", "_open")])

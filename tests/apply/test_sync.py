@@ -154,3 +154,17 @@ def test_names_that_cannot_be_meant(catalogue, project, cache):
     ]:
         result = project.cdc(*arguments)
         assert (result.returncode, words in result.stderr) == (2, True), result.stderr
+
+
+def test_pages_grow_for_small_entries_and_shrink_for_large_ones(catalogue, cache, open_view):
+    shop = catalogue(4000)
+
+    def page_sizes(columns):
+        shop.declare_view('redis = "p:{id}"', columns)
+        return [len(step.keys) for step in sync(open_view(), remove_extras=False)]
+
+    small, large = page_sizes("name"), page_sizes("IF(id < 1000, REPEAT('x', 30000), '') AS text")
+    assert sum(small) == sum(large) == 4000
+    assert max(small) >= 1000
+    # The first pages, one for each lane and one in waiting, are cut before anything is known.
+    assert max(large[4:10]) < 40

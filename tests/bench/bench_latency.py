@@ -18,6 +18,7 @@ TRANSACTIONS_PER_SECOND = 200
 POSITIONS = 200
 WARM_UP = 0.1  # the share of samples that is dropped
 PATIENCE_SECONDS = 30
+STYLE = '{"size": [1200, 400], "title": {"text": "Sale", "bold": true}, "opacity": 0.9}'
 
 
 def shop_with_ads(bench):
@@ -93,6 +94,13 @@ def latency(bench):
     wait_until(lambda: shop.broker.depth("ad_update_queue") == 0)
     daemon.stop()
 
+    # A document that comes alone pays all that it costs to print a batch.
+    shop.mysql.execute(f"ALTER TABLE changgou_business.tb_ad ADD style JSON DEFAULT ('{STYLE}')")
+    shop.listeners('[listener.rows]\ntable = "changgou_business.tb_ad"\nqueue = "rows"\nformat = "json"')
+    capture = shop.start("--only", "capture")
+    with_json = p99_milliseconds(shop.mysql, count, lambda: queue_arrivals(shop.broker, count))
+    capture.stop()
+
     with shop.broker.channel() as channel:
 
         def publish(position):
@@ -102,6 +110,7 @@ def latency(bench):
         channel.queue_purge("ad_update_queue")
         theirs = p99_milliseconds(shop.mysql, count, lambda: queue_arrivals(shop.broker, count), publish)
     yield Result("commit to queue, p99", "ms", ours, "the writer publishing", theirs, within(2))
+    yield Result("the same, with a JSON column", "ms", with_json, "the writer publishing", theirs, within(2))
     yield Result("commit to Redis, p99", "ms", to_redis, target=under(10))
     yield Result("capture: memory", "MB", peak, target=under(MEMORY_TARGET_MB))
 

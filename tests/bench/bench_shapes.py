@@ -4,12 +4,14 @@ None may be slower than Debezium on the same log. Where the larger size makes ea
 work, it has fewer rows.
 """
 
+import json
 import time
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import wraps
 from itertools import cycle
+from random import Random
 from typing import NamedTuple
 
 from tests.bench.bench_latency import seconds_to_ready
@@ -109,6 +111,43 @@ def large_json(size):
     item = """CONCAT('{"sku": ', n, ', "name": "黑色 256G", "price": 39.5, "gift": false},')"""
     document = f"CONCAT('[', REPEAT({item}, {size * 16}), 'null]')"
     return Workload({"document JSON": document}, rows=120_000 // size)
+
+
+def order(random, items):
+    """Its items nest, have keys that others lack, and hold text and numbers of all sizes."""
+    words = ["黑色", "银色", "256G", "全网通", "手机", "旗舰", "case", "charger", 'Pro 6.7"', "套装"]
+
+    def item():
+        optional = {
+            "coupon": random.choice(
+                [None, {"code": random.randbytes(5).hex(), "off": random.randint(1, 50)}]
+            ),
+            "tags": random.choices(words, k=random.randint(0, 4)),
+        }
+        return {
+            "sku": random.getrandbits(60),
+            "name": " ".join(random.choices(words, k=random.randint(2, 7))),
+            "price": random.randrange(100, 900_000) / 100,
+            "num": random.randint(1, 9),
+            "spec": {"颜色": random.choice(words), "内存": random.choice(words)},
+            "image": f"https://img.example/sku/{random.randrange(10**7)}.jpg",
+        } | {key: value for key, value in optional.items() if random.random() < 0.4}
+
+    return {"buyer": {"city": "杭州", "level": 3}, "items": [item() for _ in range(items)], "paid": True}
+
+
+@shape(4, "KB of irregular JSON")
+def irregular_json(size):
+    """A JSON column that holds an order. No two rows are the same."""
+
+    def prepare(mysql):
+        mysql.execute("CREATE DATABASE samples; CREATE TABLE samples.orders (k INT PRIMARY KEY, j JSON)")
+        for key in range(97):
+            text = json.dumps(order(Random(key), size * 17 // 4))
+            mysql.execute("INSERT INTO samples.orders VALUES (%s, %s)", [key, text])
+
+    document = "(SELECT JSON_SET(j, '$.id', n) FROM samples.orders WHERE k = n % 97)"
+    return Workload({"document JSON": document}, rows=120_000 // size, prepare=prepare)
 
 
 @shape(10, "KB of TEXT")

@@ -15,8 +15,9 @@ SKUS_PER_PRODUCT = 5
 FIRST_SKU = FIRST_ID + 10**9
 MEMORY_TARGET_MB = 150
 # As cdc sends them.
-DOCUMENTS_PER_BULK = 1000
+DOCUMENTS_PER_BULK = 2500
 BULKS_IN_FLIGHT = 3
+TURNS = 3
 ONE_AT_A_TIME_SAMPLE = 200
 PATIENCE_SECONDS = 1800
 
@@ -76,15 +77,16 @@ def ready_made_bodies(shop, skus):
         yield bulk_lines((each["_id"], each["_source"]) for each in found)
 
 
-def seconds_for_bodies(shop, bodies, mappings):
-    shop.elasticsearch.put("/ready", json={"mappings": mappings}).raise_for_status()
+def seconds_to_fill(shop, mappings, skus, fill):
+    """Either side begins with the same empty index."""
+    shop.elasticsearch.delete("/skuinfo").raise_for_status()
+    shop.elasticsearch.put("/skuinfo", json={"mappings": mappings}).raise_for_status()
     started = time.perf_counter()
-    with ThreadPoolExecutor(BULKS_IN_FLIGHT) as pool:
-        list(pool.map(lambda body: send_bulk(shop, "ready", body), bodies))
+    fill()
     seconds = time.perf_counter() - started
-    count = indexed(shop, "ready")
-    shop.elasticsearch.delete("/ready").raise_for_status()
-    return seconds, count
+    assert indexed(shop) == skus
+    shop.elasticsearch.post("/skuinfo/_flush").raise_for_status()
+    return seconds
 
 
 @benchmark(group="views")
@@ -93,22 +95,31 @@ def sync_and_verify(bench):
     skus = bench.size(500_000, multiple_of=SKUS_PER_PRODUCT)
     shop = shop_with_skus(bench, skus)
     shop.mysql.execute(f"UPDATE {SPU} SET is_marketable = '1'")
-    run_to_its_end(shop, "sync", "search")  # warms the server for both sides
+    peaks = {"sync": [], "verify": []}
+
+    def run(command):
+        seconds, peak = run_to_its_end(shop, command, "search")
+        peaks[command].append(peak)
+        return seconds
+
+    def send_bodies():
+        with ThreadPoolExecutor(BULKS_IN_FLIGHT) as pool:
+            list(pool.map(lambda body: send_bulk(shop, "skuinfo", body), bodies))
+
+    run("sync")  # warms the server for both sides
     bodies = list(ready_made_bodies(shop, skus))
     mappings = shop.elasticsearch.get("/skuinfo/_mapping").json()["skuinfo"]["mappings"]
-    shop.elasticsearch.delete("/skuinfo").raise_for_status()
-
-    ready_before, count = seconds_for_bodies(shop, bodies, mappings)
-    sync_seconds, sync_peak = run_to_its_end(shop, "sync", "search")
-    assert count == indexed(shop) == skus
-    # The server still gets faster as it runs, so the other side has the better of a run before and one after.
-    ready_seconds = min(ready_before, seconds_for_bodies(shop, bodies, mappings)[0])
-    verify_seconds, verify_peak = run_to_its_end(shop, "verify", "search")
-    sync_rate = skus / sync_seconds
-    yield Result("sync", "docs/s", sync_rate, "ready-made bulk bodies", skus / ready_seconds, at_least(0.7))
-    yield Result("verify", "docs/s", skus / verify_seconds, "sync", sync_rate, at_least(1))
-    yield Result("sync: memory", "MB", sync_peak, target=under(MEMORY_TARGET_MB))
-    yield Result("verify: memory", "MB", verify_peak, target=under(MEMORY_TARGET_MB))
+    # The server goes on getting faster for minutes, so the sides take turns, and each has its best run.
+    turns = [
+        [seconds_to_fill(shop, mappings, skus, fill) for fill in (lambda: run("sync"), send_bodies)]
+        for _ in range(TURNS)
+    ]
+    sync_rate, ready_rate = (skus / min(seconds) for seconds in zip(*turns, strict=True))
+    verify_rate = skus / min(run("verify") for _ in range(TURNS))
+    yield Result("sync", "docs/s", sync_rate, "ready-made bulk bodies", ready_rate, at_least(0.7))
+    yield Result("verify", "docs/s", verify_rate, "sync", sync_rate, at_least(1))
+    for command, megabytes in peaks.items():
+        yield Result(f"{command}: memory", "MB", max(megabytes), target=under(MEMORY_TARGET_MB))
 
 
 def products_per_second_one_at_a_time(shop, count):

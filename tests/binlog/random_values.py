@@ -193,3 +193,18 @@ class RandomValues:
             return f"x'{''.join(self.random.choices(pool, k=groups))}'"
 
         return name, literal
+
+
+def damaged(random, data, first=0):
+    """With a bit flipped, or some bytes overwritten, dropped or added."""
+    while True:
+        at = random.randrange(first, random.choice((len(data), min(len(data), first + 60))))
+        count = random.choice((1, 2, 4, 9))
+        flipped = bytes([data[at] ^ 1 << random.randrange(8)])
+        new, old = random.choice(
+            [(flipped, 1)] * 3
+            + [(filler, count) for filler in (b"\0" * count, b"\xff" * count, random.randbytes(count), b"")]
+            + [(random.randbytes(count), 0)]
+        )
+        if (result := data[:at] + new + data[at + old :]) != data:
+            return result

@@ -96,12 +96,12 @@ class Session:
             table_map = parse_table_map(body, self.mariadb)
             known = self.shape(table_map.table)
             assert mismatch(table_map, known) is None
-            arguments = table_map, shape_from_event(table_map, known) or known, wanted, self.version
+            arguments = table_map, shape_from_event(table_map, known) or known, wanted
             events = [event for _, event in pairs]
             with walk("stepwise"):
-                stepwise += decode_all(RowDecoder(*arguments), events)
+                stepwise += decode_all(RowDecoder(*arguments), events, self.version)
             with walk("unrolled", alone=unrolls):
-                unrolled += decode_all(RowDecoder(*arguments), events)
+                unrolled += decode_all(RowDecoder(*arguments), events, self.version)
         assert exact(unrolled) == exact(stepwise)
         return stepwise
 
@@ -131,9 +131,11 @@ def walk(name, alone=False):
         yield
 
 
-def decode_all(decoder, events):
+def decode_all(decoder, events, server_version=(8,)):
     """With four bytes after each event's data, as a checksum would be."""
-    return [row for event in events for row in decoder.decode(event + b"\1\1\1\1", len(event))]
+    rows = [row for event in events for row in decoder.decode(event + b"\1\1\1\1", len(event))]
+    decoder.finish(rows, server_version)
+    return rows
 
 
 def exact(rows):

@@ -21,7 +21,7 @@ from cdc.binlog.table_map import LoggedColumn, TableMap, Wire, parse_table_map, 
 from cdc.errors import UnreadableEvent
 from cdc.mysql.position import Position
 from cdc.sandbox.mysql import MARIADB
-from tests.binlog.random_values import RandomValues
+from tests.binlog.random_values import RandomValues, damaged
 from tests.binlog.session import HEADER, MAGIC, ROWS_EVENTS, Session, decode_all, exact, walk
 
 TRIES = int(os.environ.get("ROWS_DAMAGE", 400))
@@ -98,21 +98,6 @@ def logs(request, mysql_flavor):
     return {checksum: write_log(server, request.param, checksum) for checksum in ("CRC32", "NONE")}
 
 
-def damaged(random, data, first=0):
-    """With a bit flipped, or some bytes overwritten, dropped or added."""
-    while True:
-        at = random.randrange(first, random.choice((len(data), min(len(data), first + 60))))
-        count = random.choice((1, 2, 4, 9))
-        flipped = bytes([data[at] ^ 1 << random.randrange(8)])
-        new, old = random.choice(
-            [(flipped, 1)] * 3
-            + [(filler, count) for filler in (b"\0" * count, b"\xff" * count, random.randbytes(count), b"")]
-            + [(random.randbytes(count), 0)]
-        )
-        if (result := data[:at] + new + data[at + old :]) != data:
-            return result
-
-
 def outcome(read, *arguments):
     """What it returns, or None if it refuses in the right way."""
     try:
@@ -136,6 +121,7 @@ def test_a_cut_rows_event_is_refused_unless_it_ends_between_rows(logs):
                     # The bytes that were cut may still follow, as a checksum would.
                     for data in (event[:end], event):
                         if (some := outcome(decoder.decode, data, end)) is not None:
+                            decoder.finish(some, (8,))
                             assert some == rows[: len(some)] and 0 < len(some) < len(rows)
                             accepted.add(end)
                 assert len(accepted) <= 1
@@ -249,9 +235,9 @@ def bomb(stated_length):
         ("nested more than 100 deep", lambda: (Wire.JSON, "json", nested(1, 101))),
         ("nested more than 100 deep", lambda: (Wire.JSON, "json", nested(1, 5000))),
         ("do not fit", lambda: (Wire.JSON, "json", nested(2, 90))),
-        ("cut short", lambda: (Wire.JSON, "json", b"\3" + struct.pack("<II", 2**32 - 1, 2**32 - 1))),
+        ("do not fit", lambda: (Wire.JSON, "json", b"\3" + struct.pack("<II", 2**32 - 1, 2**32 - 1))),
         (
-            "cut short",
+            "do not fit",
             lambda: (Wire.JSON, "json", b"\3" + struct.pack("<II", 900_000, 900_000) + bytes(900_000)),
         ),
         ("type number 13", lambda: (Wire.JSON, "json", b"\x0d")),

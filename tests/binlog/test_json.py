@@ -6,7 +6,9 @@ from random import Random
 
 import pytest
 
-from tests.binlog.random_values import RandomValues, quoted
+from cdc.binlog.rows import DAMAGE
+from cdc.binlog.rows.json.text import texts
+from tests.binlog.random_values import RandomValues, damaged, quoted
 
 WITH_BINARY_JSON = ["mysql-5.7", "mysql-8.0", "mysql-8.4", "mysql-9"]
 PARTIAL = "SET binlog_row_value_options = PARTIAL_JSON"
@@ -51,6 +53,42 @@ def test_lists_of_records_are_printed_as_select_does(session_on, flavor):
     for others in (["id", "nama", "inner"], ["id", "name"], ["idn", "ame", "inner"], []):
         documents += [records(12, [*alike, others]), records(4, alike) + records(1, [others])]
     insert_and_compare(session, [*documents, [{}] * 9])
+
+
+@pytest.mark.parametrize("flavor", WITH_BINARY_JSON)
+def test_every_character_that_needs_an_escape_and_text_like_punctuation_stay_text(session_on, flavor):
+    strings = [
+        *map(chr, range(1, 128)),
+        "ÿþ",
+        '\\"',
+        '", "',
+        "1.0,",
+        "\\u001f",
+        "".join(map(chr, range(1, 128))) * 300,
+    ]
+    insert_and_compare(session_on(flavor), [*strings, {text[:99]: [text, 1.0] for text in strings}])
+
+
+def test_a_damaged_document_never_shows_or_changes_the_others_of_its_batch(session_on):
+    session, random = session_on(), Random(1)
+    values = RandomValues(random, session)
+    session.run("CREATE TABLE t (j JSON)")
+    inserts = ";".join(f"INSERT INTO t VALUES (JSON_ARRAY({values.json_value()}, 'x'))" for _ in range(40))
+    # A row is its NULL bitmap, the document's length and the document.
+    documents = [event[31 + 5 :] for _, event in session.rows_events(inserts)]
+    whole, refused = texts(documents, session.version), 0
+    assert whole == [row["j"] for row in session.select("t", order="NULL")]
+    for _ in range(400):
+        place = random.randrange(1, len(documents) - 1)
+        harmed = damaged(random, documents[place])
+        try:
+            before, text, after = texts([documents[place - 1], harmed, documents[place + 1]], session.version)
+        except DAMAGE:
+            refused += 1
+        else:
+            assert (before, after) == (whole[place - 1], whole[place + 1])
+            assert text == texts([harmed, b"\x0c\x7f" + bytes(127), bytes([4, 0])], session.version)[0]
+    assert 100 < refused < 400
 
 
 def test_a_not_null_column_that_got_no_document_is_json_null(session_on):

@@ -5,6 +5,7 @@ import json
 import pytest
 import redis
 
+from tests.faults.numbers import Numbers
 from tests.support.waiting import wait_for_value, wait_until
 
 TABLE = """
@@ -97,3 +98,30 @@ def test_views_mend_what_a_moved_checkpoint_passed_over(project, mysql, database
     damaged.unlink()
     project.start()
     wait_for_value(cached, [2])
+
+
+def test_a_lost_queue_is_reported_and_mended_if_a_replay_is_first_to_miss_it(
+    project, mysql, database, broker, cached
+):
+    capture = project.start("--only", "capture")
+    apply = project.start("--only", "apply")
+    mysql.execute(f"INSERT INTO {database}.t VALUES (1, 'a', 1)")
+    wait_for_value(cached, [1])
+    apply.stop()
+    mysql.execute(f"UPDATE {database}.t SET v = 2")
+    wait_until(lambda: project.cdc("position").stdout.strip() == mysql.position())
+    capture.stop()
+    broker.delete("slots")
+    assert "`slots` was gone" in project.cdc("replay", "--from-position", mysql.position(), check=True).stderr
+    assert broker.depth(f"cdc.{project.name}.cache.repair")
+    project.start("--only", "apply")
+    wait_for_value(cached, [2])
+
+
+def test_a_queue_with_a_new_name_is_no_gap(project, mysql, broker):
+    numbers = Numbers(project, mysql, broker, destination='queue = "old"')
+    project.start().stop()
+    numbers.listen('queue = "numbers"')
+    daemon = project.start()
+    numbers.assert_each_arrives_once()
+    assert "Gap" not in daemon.log

@@ -59,3 +59,17 @@ def test_a_failure_within_a_backlog_stops_exactly_before_its_transaction(new_pro
     assert (numbers.checkpoint(), broker.depth("numbers")) == (failing, 3)
     numbers.project.start(env={"REFUSED": "0"})
     numbers.assert_each_arrives_once()
+
+
+def test_tables_with_the_same_columns_keep_their_own_names_and_listeners(project, mysql, database, broker):
+    for table in "abc":
+        mysql.execute(f"CREATE TABLE {database}.{table} (n INT PRIMARY KEY, x INT, y INT)")
+    for table, keys in (("a", 'body = "{x}"'), ("b", 'body = "{y}"'), ("c", 'body = "c{x}"')):
+        project.listeners(f'[listener.{table}]\ntable = "{database}.{table}"\nqueue = "all"\n{keys}', table)
+    start = mysql.position()
+    project.start()
+    written = list(enumerate("abc" * 100))
+    mysql.execute(";".join(f"INSERT INTO {database}.{table} VALUES ({n}, {n}, -{n})" for n, table in written))
+    bodies = [{"a": f"{n}", "b": f"-{n}", "c": f"c{n}"}[table] for n, table in written]
+    assert texts(broker.take("all", 300)) == bodies
+    assert [(change["key"]["n"], change["table"]) for change in project.tail(start)] == written

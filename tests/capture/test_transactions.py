@@ -1,5 +1,6 @@
 """How transactions stand in the log, on each kind of server."""
 
+import json
 import secrets
 from datetime import UTC, datetime
 
@@ -133,6 +134,31 @@ def test_a_bad_checksum_stops_capture_just_before_its_transaction(new_project, n
     numbers.project.cdc("position", "set", after, check=True)
     numbers.project.start()
     numbers.assert_each_arrives_once()
+
+
+def test_a_damaged_document_in_a_backlog_stops_capture_just_before_its_transaction(
+    new_project, new_mysql, broker
+):
+    mysql = new_mysql()
+    mysql.execute("SET GLOBAL binlog_checksum = NONE")
+    numbers = Numbers(new_project(mysql=mysql, rabbitmq=broker), mysql, broker)
+    mysql.execute(f"ALTER TABLE {numbers.table} ADD j JSON DEFAULT (JSON_ARRAY(n))")
+    numbers.project.listeners(
+        f'[listener.rows]\ntable = "{numbers.table}"\nqueue = "rows"\nformat = "json"', "rows"
+    )
+    numbers.project.start().stop()
+    numbers.write(2)
+    damaged = mysql.position()
+    mysql.execute(f"INSERT INTO {numbers.table} (n, j) VALUES (-1, JSON_ARRAY('intact'))")
+    numbers.write(2)
+    with (mysql.data_directory / damaged.split(":")[0]).open("r+b") as log:
+        log.seek(log.read().rindex(b"\6intact"))
+        log.write(b"\7")
+    said = refusal(numbers.project)
+    assert f"transaction at {damaged} cannot be read" in said
+    assert "in the column `j`" in said
+    assert numbers.checkpoint() == damaged
+    assert [json.loads(each.body)["after"]["j"] for each in broker.drain("rows")] == ["[1]", "[2]"]
 
 
 @pytest.mark.parametrize("server", [("mysql-8.4", *GTID_OPTIONS), ("mysql-9",)], ids=["8.4", "9"])

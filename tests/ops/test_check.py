@@ -104,7 +104,7 @@ def test_a_missing_grant_is_named_with_sql_that_fixes_it(pipeline, mysql, databa
 
 def test_a_state_table_that_cannot_be_written_is_named(pipeline, mysql, database):
     pipeline.configure(state_table=f"{database}.state")
-    check(pipeline).names("problem", "state table cannot be written", "GRANT CREATE")
+    check(pipeline).names("problem", "state table cannot be used", "GRANT CREATE")
     pipeline.use(mysql=mysql.root_url)
     check(pipeline).names("ok", "will create the state table")
 

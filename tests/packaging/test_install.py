@@ -6,12 +6,13 @@ import sys
 import sysconfig
 import tomllib
 import venv
-from importlib.metadata import packages_distributions
+from importlib.metadata import metadata, packages_distributions
 from pathlib import Path
 
 import grimp
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tests.support.project import REPOSITORY
@@ -83,6 +84,7 @@ def test_an_installed_cdc_starts_a_project_and_runs_it(build, tmp_path, project,
 def test_every_library_that_cdc_imports_is_a_dependency():
     graph = grimp.build_graph("cdc", include_external_packages=True, cache_dir=None)
     libraries = {name.partition(".")[0] for name in graph.modules} - {"cdc", *sys.stdlib_module_names}
+    libraries -= {"compression"} if sys.version_info < (3, 14) else {"backports"}  # zstd's other home
     declared = {canonicalize_name(Requirement(line).name) for line in DEPENDENCIES}
     providers = packages_distributions()
     undeclared = [name for name in libraries if declared.isdisjoint(map(canonicalize_name, providers[name]))]
@@ -95,3 +97,12 @@ def test_the_lock_file_pins_every_dependency():
     for wanted in map(Requirement, DEPENDENCIES + PYPROJECT["dependency-groups"]["dev"]):
         pin = pins.get(canonicalize_name(wanted.name))
         assert pin and wanted.specifier.contains(pin), f"{wanted} is pinned as {pin}: run `make lock`"
+
+
+@pytest.mark.parametrize("version", ["3.12", "3.13", "3.14", "3.15"])
+def test_no_library_shuts_out_a_later_python(version):
+    for library in map(Requirement, DEPENDENCIES):
+        if not library.marker or (
+            library.marker.evaluate() and library.marker.evaluate({"python_version": version})
+        ):
+            assert version in SpecifierSet(metadata(library.name).get("Requires-Python", "")), library

@@ -6,7 +6,7 @@ import jinja2
 from jinja2 import meta, nodes
 
 from cdc.apply.files.spec import FileViewSpec
-from cdc.apply.views.source import Row
+from cdc.apply.views.found import Row
 from cdc.apply.views.target import Unfit
 from cdc.config.model import suggestion
 

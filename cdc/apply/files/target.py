@@ -9,18 +9,18 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
 from filelock import FileLock
 
 from cdc.apply.files.spec import FileViewSpec
-from cdc.apply.views.source import PAGE_SIZE, Row
+from cdc.apply.views.found import Found
+from cdc.apply.views.paging import paged
 from cdc.apply.views.spec import views_of
-from cdc.apply.views.target import Entry, Loss, Outcome, Read, Target
+from cdc.apply.views.target import Entry, Loss, Outcome, Read, Rejected, Target, key_by_key
 from cdc.config.declarations import Pipeline
-from cdc.durable import replace_file, sync_folder
+from cdc.durable import replace_file, sync_folder, unwritable_part
 from cdc.errors import Outage
 
 _MARK_FORMAT = 1
@@ -51,15 +51,13 @@ class FileTarget(Target):
         spec.page.check(fields)
         if self._others:
             raise spec.error(f"writes to the same folder as `{self._others[0].name}`.", "Give each its own.")
-        folder = self._folder.resolve()
-        nearest = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        if nearest := unwritable_part(self._folder.resolve()):
             raise spec.error(
                 f"cannot make files in {nearest}.", "Let this user write there, or change `file`."
             )
 
-    def render(self, key: str, rows: list[Row]) -> Entry:
-        return self.spec.page.render(rows) if rows else None
+    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+        return key_by_key(found, lambda rows: self.spec.page.render(rows) if rows else None, rejected)
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         outcome = Outcome()
@@ -82,8 +80,7 @@ class FileTarget(Target):
         with self._errors(), suppress(FileNotFoundError), os.scandir(self._folder) as entries:
             names = (entry.name for entry in entries if not entry.is_dir(follow_symlinks=False))
             keys = (key for name in names if (key := self._own_key(name)) is not None)
-            while page := list(islice(keys, PAGE_SIZE)):
-                yield page
+            yield from paged(keys)
 
     def loss(self) -> Loss | None:
         with self._errors():

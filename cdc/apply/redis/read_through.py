@@ -21,7 +21,7 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
     """
     target, source = view.target, view.source
     assert isinstance(target, RedisTarget)
-    nothing = target.render(key, [])
+    nothing = target.nothing
     if not is_canonical(source.key_type, key):
         return Answer(target.encode(nothing), False)
     answers: list[Answer] = []

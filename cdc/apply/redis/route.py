@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from ipaddress import ip_address
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 import falcon
 
 from cdc.apply.consume import MAX_KEY_BYTES
-from cdc.apply.redis.admission import Allowance, Busy, Turns
+from cdc.apply.redis.limits import Allowance, Crowded, Turns
 from cdc.apply.redis.spec import RedisViewSpec
-from cdc.apply.routes import has_token
+from cdc.apply.token import has_token
+from cdc.config.address import is_loopback
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import CdcError
@@ -71,7 +71,7 @@ class _Views:
             action(request, response, name)
         except _Refusal as refusal:
             response.status, response.text = refusal.status, refusal.text
-        except Busy:
+        except Crowded:
             response.status, response.text = 503, "Too many requests are under way. Ask again."
         except CdcError as error:
             response.status, response.text = 502, error.message
@@ -84,7 +84,7 @@ class _Views:
             response.set_header("WWW-Authenticate", "Bearer")
             raise _Refusal(401, "This needs the header `Authorization: Bearer TOKEN`, with [http] token.")
         # The name that was asked for gives away a proxy, or a web page whose domain now leads here.
-        if not settings.token and not (_is_loopback(request.remote_addr) and _is_loopback(request.host)):
+        if not settings.token and not (is_loopback(request.remote_addr) and is_loopback(request.host)):
             raise _Refusal(403, "Off loopback this needs a token. Set `token` in [http], and in the edge.")
 
     def _read(self, request: falcon.Request, response: falcon.Response, name: str) -> None:
@@ -96,7 +96,7 @@ class _Views:
         try:
             with self._turns.take((name, key)):
                 value, is_real = self._readers_of(name).read(key, request.get_param("redis") != "0")
-        except Busy:
+        except Crowded:
             allowance.refund(cost)
             raise
         if is_real:
@@ -129,10 +129,3 @@ def _key_in(request: falcon.Request) -> str:
     if len(key.encode()) > MAX_KEY_BYTES:
         raise _Refusal(414, f"A key has at most {MAX_KEY_BYTES} bytes.")
     return key
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,4 +1,4 @@
-"""`[view.NAME]` with `redis`, and `[consumer.NAME]` with `delete`."""
+"""`[view.NAME]` with `redis`, and `[consumer.NAME]` with `delete` or `publish`."""
 
 from abc import abstractmethod
 from contextlib import closing
@@ -98,3 +98,16 @@ class DeleteConsumerSpec(RedisConsumerSpec):
         from cdc.apply.redis.members import MemberDeleter
 
         (MemberDeleter if self.members else Deleter)(self, pipeline, job).run()
+
+
+class PublishConsumerSpec(RedisConsumerSpec):
+    publish: str = Field(min_length=1)
+    body: OneOrMore[str] = Field(min_length=1)
+
+    def bodies(self) -> tuple[str, ...]:
+        return self.body
+
+    def run(self, pipeline: Pipeline, job: Job) -> None:
+        from cdc.apply.redis.announcer import Announcer
+
+        Announcer(self, pipeline, job).run()

@@ -8,10 +8,20 @@ import msgspec
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import RedisViewSpec
-from cdc.apply.views.source import Row
+from cdc.apply.views.found import Found, Row
+from cdc.apply.views.paging import paged
 from cdc.apply.views.spec import views_of
-from cdc.apply.views.target import Entry, Loss, Outcome, Read, Target, Unfit, encode_json
-from cdc.apply.views.view import paged
+from cdc.apply.views.target import (
+    Entry,
+    Loss,
+    Outcome,
+    Read,
+    Rejected,
+    Target,
+    Unfit,
+    encode_json,
+    key_by_key,
+)
 from cdc.config.declarations import Pipeline
 
 _MARK_FORMAT = 1
@@ -21,6 +31,7 @@ class RedisTarget(Target):
     def __init__(self, spec: RedisViewSpec, pipeline: Pipeline) -> None:
         self.spec = spec
         self.client = RedisClient(pipeline.settings.redis)
+        self.nothing = self._entry_of([])
         self.on_demand = spec.on_demand
         self.may_lack_entries = spec.on_demand or spec.ttl is not None
         self._others = [
@@ -39,7 +50,10 @@ class RedisTarget(Target):
             raise spec.error(f'selects {len(fields)} columns; shape = "value" needs one.')
         self.loss()
 
-    def render(self, key: str, rows: list[Row]) -> Entry:
+    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+        return key_by_key(found, self._entry_of, rejected)
+
+    def _entry_of(self, rows: list[Row]) -> Entry:
         if self.spec.shape == "rows":
             return rows
         if len(rows) > 1:

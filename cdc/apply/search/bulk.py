@@ -4,70 +4,91 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from cdc.apply.search.client import Refusal, SearchClient
-from cdc.apply.views.target import Busy, Entry, Outcome, encode_json
+from cdc.apply.views.target import Busy, Entry, Outcome, json_encoder
 
 _MAX_ID_BYTES = 512
 _MAX_REQUEST_BYTES = 5 << 20
 _CREATED, _CONFLICT, _TOO_LARGE = 201, 409, 413
-_DELETE = b'{"delete":{"_id":%b,"version":%d,"version_type":"external"}}\n'
-_INDEX = _DELETE.replace(b"delete", b"index") + b"%b\n"
 _STORED_VERSION = re.compile(r"current (?:version )?\[(\d+)\]")
 
-_Action = tuple[str, bytes]  # a key, and its lines
+
+class _Id(msgspec.Struct, gc=False):
+    _id: str
+    version: int
+    version_type: str = "external"
+
+
+class _Index(msgspec.Struct, gc=False):
+    index: _Id
+
+
+class _Delete(msgspec.Struct, gc=False):
+    delete: _Id
+
+
+class _Reply(msgspec.Struct):
+    errors: bool
+    items: msgspec.Raw  # seldom needed
 
 
 class Bulk:
     """Gathers what became of the writes of one update."""
 
-    def __init__(self, client: SearchClient) -> None:
-        self._client = client
+    def __init__(self, client: SearchClient, version: int, higher_versions: Mapping[str, int]) -> None:
+        self._client, self._version, self._higher_versions = client, version, higher_versions
+        self._replies: list[tuple[list[str], _Reply]] = []
         self.outcome = Outcome()
-        self.created: list[str] = []
         self.stored_versions: dict[str, int] = {}
 
-    def write(self, path: str, entries: Mapping[str, Entry], versions: Mapping[str, int]) -> None:
-        part: list[_Action] = []
-        size = 0
-        for action in self._actions(entries, versions):
-            if part and size + len(action[1]) > _MAX_REQUEST_BYTES:
-                self._send(path, part)
-                part, size = [], 0
-            part.append(action)
-            size += len(action[1])
-        if part:
-            self._send(path, part)
+    def write(self, path: str, entries: Mapping[str, Entry]) -> None:
+        # One such id would fail the whole request.
+        keys = [key for key in entries if 0 < len(key.encode()) <= _MAX_ID_BYTES]
+        if len(keys) < len(entries):
+            reason = f"not a key: a document's id needs 1 to {_MAX_ID_BYTES} bytes"
+            self.outcome.rejected |= dict.fromkeys(entries.keys() - keys, reason)
+        if keys:
+            self._send(path, keys, entries)
 
-    def _actions(self, entries: Mapping[str, Entry], versions: Mapping[str, int]) -> Iterator[_Action]:
-        for key, entry in entries.items():
-            # One such id would fail the whole request.
-            if not 0 < len(key.encode()) <= _MAX_ID_BYTES:
-                self.outcome.rejected[key] = f"not a key: a document's id needs 1 to {_MAX_ID_BYTES} bytes"
-                continue
-            if entry is None:
-                yield key, _DELETE % (encode_json(key), versions[key])
-            else:
-                yield key, _INDEX % (encode_json(key), versions[key], encode_json(entry))
+    def created(self) -> Iterator[str]:
+        for keys, reply in self._replies:
+            yield from (key for key, result in _results(keys, reply) if result["status"] == _CREATED)
 
-    def _send(self, path: str, actions: list[_Action]) -> None:
-        body = b"".join(lines for _, lines in actions)
+    def _lines(self, keys: list[str], entries: Mapping[str, Entry]) -> bytes:
+        lines: list[object] = []
+        for key in keys:
+            entry, name = entries[key], _Id(key, self._higher_versions.get(key, self._version))
+            lines += (_Delete(name),) if entry is None else (_Index(name), entry)
+        return json_encoder.encode_lines(lines)
+
+    def _send(self, path: str, keys: list[str], entries: Mapping[str, Entry]) -> None:
+        body = self._lines(keys, entries)
+        size = len(body)
+        if (size <= _MAX_REQUEST_BYTES or len(keys) == 1) and self._post(path, keys, body):
+            return
+        del body
+        if len(keys) == 1:
+            self.outcome.rejected[keys[0]] = f"{self._client.name} refuses {size} bytes as too large"
+            return
+        step = max(1, len(keys) // (size // _MAX_REQUEST_BYTES + 2))
+        for first in range(0, len(keys), step):
+            self._send(path, keys[first : first + step], entries)
+
+    def _post(self, path: str, keys: list[str], body: bytes) -> bool:
+        """False if it is too large for the server."""
+        shown = "errors,items.*.status,items.*.error"
         reply = self._client.request(
-            "POST", f"{path}/_bulk", body, absent=[_TOO_LARGE], filter_path="items.*.status,items.*.error"
+            "POST", f"{path}/_bulk", body, absent=[_TOO_LARGE], form=_Reply, filter_path=shown
         )
-        if reply is not None:
-            for (key, _), item in zip(actions, reply["items"], strict=True):
-                (result,) = item.values()
-                if "error" in result:
-                    self._note_failure(key, result["status"], result["error"])
-                elif result["status"] == _CREATED:
-                    self.created.append(key)
-        elif len(actions) > 1:
-            self._send(path, actions[: len(actions) // 2])
-            self._send(path, actions[len(actions) // 2 :])
-        else:
-            self.outcome.rejected[actions[0][0]] = (
-                f"{self._client.name} refuses {len(body)} bytes as too large"
-            )
+        if reply is None:
+            return False
+        self._replies.append((keys, reply))
+        for key, result in _results(keys, reply) if reply.errors else ():
+            if "error" in result:
+                self._note_failure(key, result["status"], result["error"])
+        return True
 
     def _note_failure(self, key: str, status: int, error: Any) -> None:
         if status == _CONFLICT:
@@ -84,3 +105,9 @@ class Bulk:
             self.outcome.rejected[key] = failure.reason
         else:
             raise failure
+
+
+def _results(keys: list[str], reply: _Reply) -> Iterator[tuple[str, dict[str, Any]]]:
+    for key, item in zip(keys, msgspec.json.decode(reply.items), strict=True):
+        (result,) = item.values()
+        yield key, result

@@ -48,9 +48,16 @@ class SearchClient:
         return version.get("distribution") != "opensearch" and int(version["number"].split(".")[0]) < 7
 
     def request(
-        self, method: str, path: str, body: Any = None, *, absent: Collection[int] = (), **parameters: str
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        absent: Collection[int] = (),
+        form: Any = Any,
+        **parameters: str,
     ) -> Any:
-        """The reply's JSON, or None for a status in `absent`. A body of bytes is sent as JSON lines."""
+        """The reply's JSON as `form`, or None for a status in `absent`. Bytes are sent as JSON lines."""
         is_lines = isinstance(body, bytes)
         try:
             reply = self._http.request(
@@ -72,7 +79,7 @@ class SearchClient:
         if reply.status_code in absent:
             return None
         try:
-            answer = msgspec.json.decode(reply.content)
+            answer = msgspec.json.decode(reply.content, type=form if reply.is_success else Any)
         except ValueError:
             if reply.is_success:
                 raise self._wrong_server() from None

@@ -1,11 +1,12 @@
 """An index as the server describes it, and the making of a new one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from cdc.apply.search.client import Refusal, SearchClient
 from cdc.apply.search.dates import date_writer
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.source import Row
+from cdc.apply.views.found import Row
 from cdc.errors import ConfigError
 
 _MARK_FORMAT = 1
@@ -68,9 +69,13 @@ class Index:
             and any(name in declared and declared[name] != field for name, field in plain.items())
         )
 
-    def adapted(self, document: Row) -> Row:
+    def adapted(self, documents: Mapping[str, Row | None]) -> Mapping[str, Row | None]:
+        """With times in the forms that its `date` fields accept."""
         if not self._dates:
-            return document
+            return documents
+        return {key: document and self._with_own_dates(document) for key, document in documents.items()}
+
+    def _with_own_dates(self, document: Row) -> Row:
         present = (name for name in self._dates if document.get(name) is not None)
         return document | {name: self._dates[name](document[name]) for name in present}
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from cdc.apply.search.index import create_index
 from cdc.apply.search.target import SearchTarget
-from cdc.apply.views.view import Rejected, View
+from cdc.apply.views.target import Rejected
+from cdc.apply.views.view import View
 from cdc.errors import CdcError, UsageError
 
 _RUNNING_SEARCHES_SECONDS = 2  # deleting the old index would fail those that began on it

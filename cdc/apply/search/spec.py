@@ -1,6 +1,7 @@
 """`[view.NAME]` with `index`."""
 
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -41,5 +42,6 @@ class SearchViewSpec(ViewSpec):
 
     def open_target(self, pipeline: Pipeline, source: "Source") -> "SearchTarget":
         from cdc.apply.search.target import SearchTarget
+        from cdc.mysql.server import clock_micros
 
-        return SearchTarget(self, pipeline.settings.elasticsearch, source.microseconds)
+        return SearchTarget(self, pipeline.settings.elasticsearch, partial(clock_micros, source.database))

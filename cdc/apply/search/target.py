@@ -12,14 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from cdc.apply.search.bulk import Bulk
 from cdc.apply.search.client import SearchClient
-from cdc.apply.search.documents import document
+from cdc.apply.search.documents import documents
 from cdc.apply.search.index import Index, create_index
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.source import PAGE_SIZE, Row
-from cdc.apply.views.target import Entry, Loss, Outcome, Read, Target
-from cdc.apply.views.view import paged, require_fields
+from cdc.apply.views.found import Found
+from cdc.apply.views.paging import PAGE_SIZE, paged
+from cdc.apply.views.target import Entry, Loss, Outcome, Read, Rejected, Target
+from cdc.apply.views.view import require_fields
 from cdc.config.settings import ElasticsearchSettings
 from cdc.errors import CdcError, Outage
 
@@ -27,6 +30,16 @@ _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
 _SCROLL_KEPT = "30m"
 _SCROLL_SIZE = 5 * PAGE_SIZE
 _INTEGER_BITS = {"long": 63, "integer": 31, "short": 15, "byte": 7, "unsigned_long": 64}
+
+
+class _Stored(msgspec.Struct, gc=False):
+    _id: str
+    _source: Entry = None
+    error: Any = None
+
+
+class _Fetched(msgspec.Struct):
+    docs: list[_Stored]
 
 
 class SearchTarget(Target):
@@ -53,11 +66,11 @@ class SearchTarget(Target):
         _ = self.client.has_mapping_types
         self.look()
 
-    def render(self, key: str, rows: list[Row]) -> Entry:
-        return document(self.spec, key, rows)
+    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+        return documents(self.spec, found, rejected)
 
     def as_stored(self, entry: Entry) -> Entry:
-        return super().as_stored(self.index.adapted(entry) if self.index and entry else entry)
+        return super().as_stored(self.index.adapted({"": entry})[""] if self.index else entry)
 
     def look(self) -> bool:
         """Bring `index` and `rebuilding` up to date. Returns whether either is another than before."""
@@ -96,19 +109,18 @@ class SearchTarget(Target):
         if self.rebuilding:
             destinations[self.rebuilding.name] = self.rebuilding
         started, now = time.monotonic(), self._clock()
-        versions = {key: max(now, self._stored_versions.get(key, 0) + 1) for key in keys}
+        higher = {key: stored + 1 for key, stored in self._stored_versions.items() if stored >= now}
         entries = read()
-        bulk = Bulk(self.client)
+        bulk = Bulk(self.client, now, higher)
         for name, index in destinations.items():
-            adapted = {key: entry and index.adapted(entry) for key, entry in entries.items()}
-            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", adapted, versions)
+            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", index.adapted(entries))
         self._stored_versions = bulk.stored_versions
         if self.look():
             if self.index and self.index.uuid != live.uuid and self.index.is_accidental:
                 self.client.request("DELETE", f"/{self.index.name}", absent=[404])
             return Outcome(again=set(keys))
         if time.monotonic() - started > _TOMBSTONES_TRUSTED_SECONDS:
-            bulk.outcome.again.update(bulk.created)
+            bulk.outcome.again.update(bulk.created())
         if bulk.outcome.rejected:
             self.forget()  # someone may now mend the mapping
         return bulk.outcome
@@ -119,12 +131,11 @@ class SearchTarget(Target):
         if self.index is None or not (keys := [key for key in keys if key]):
             return {}
         path = "/".join(filter(None, (self.spec.index, self.index.type, "_mget")))
-        reply = self.client.request(
-            "POST", f"/{path}", {"ids": keys}, filter_path="docs._id,docs._source,docs.error"
-        )
-        if error := next((each["error"] for each in reply["docs"] if "error" in each), None):
-            raise self.client.failure(503, error)
-        return {each["_id"]: each["_source"] for each in reply["docs"] if "_source" in each}
+        # With no `filter_path`: the server spends more on filtering than we do on skipping.
+        found = self.client.request("POST", f"/{path}", {"ids": keys}, form=_Fetched).docs
+        if errors := [each.error for each in found if each.error]:
+            raise self.client.failure(503, errors[0])
+        return {each._id: each._source for each in found if each._source is not None}
 
     def stored_keys(self) -> Iterator[list[str]]:
         return self._matching({"match_all": {}})

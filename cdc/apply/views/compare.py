@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
-from cdc.apply.views.target import Entry
-from cdc.apply.views.view import Rejected, View
+from cdc.apply.views.target import Entry, Rejected
+from cdc.apply.views.view import View
 
 Kind = Literal["missing", "stale", "extra", "unfit"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -43,7 +43,7 @@ def compare(view: View, keys: Sequence[str]) -> Comparison:
         found = stored.get(key)
         if entry == found or (entry is not None and (entry := target.as_stored(entry)) == found):
             continue
-        is_nothing = entry is None or entry == target.render(key, [])
+        is_nothing = entry is None or entry == target.nothing
         kind: Kind = "missing" if found is None else "extra" if is_nothing else "stale"
         differences[key] = Difference(key, kind, entry, found)
     return Comparison(differences, list(stored))

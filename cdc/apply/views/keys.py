@@ -30,8 +30,8 @@ class KeyType:
         """An expression whose values are equal only if they are the same key."""
         return f"CAST(CONVERT({column} USING utf8mb4) AS BINARY)"
 
-    def from_selected(self, value: Any) -> str:
-        return str(value, "utf-8")
+    def from_selected(self, values: list[Any]) -> list[str]:
+        return list(map(bytes.decode, values))
 
     def ordered(self, column: str) -> str:
         """An expression on which ORDER BY and `>` agree."""
@@ -74,8 +74,8 @@ class _Integer(KeyType):
     def selected(self, column: str) -> str:
         return column
 
-    def from_selected(self, value: Any) -> str:
-        return str(int(value))  # ZEROFILL pads it
+    def from_selected(self, values: list[Any]) -> list[str]:
+        return [f"{int(value)}" for value in values]  # ZEROFILL pads it
 
 
 class _Binary(KeyType):
@@ -83,7 +83,7 @@ class _Binary(KeyType):
 
     def canonical(self, text: str) -> str:
         try:
-            return self.from_selected(base64.b64decode(text, validate=True))
+            return self.from_selected([base64.b64decode(text, validate=True)])[0]
         except ValueError:
             raise ValueError("it is not base64") from None
 
@@ -93,8 +93,8 @@ class _Binary(KeyType):
     def selected(self, column: str) -> str:
         return column
 
-    def from_selected(self, value: Any) -> str:
-        return base64.b64encode(value).decode()
+    def from_selected(self, values: list[Any]) -> list[str]:
+        return [base64.b64encode(value).decode() for value in values]
 
 
 _TYPES = {

@@ -13,8 +13,8 @@ from cdc.apply import metrics
 from cdc.apply.consume import Batch, Consumer
 from cdc.apply.views.spec import ViewSpec
 from cdc.apply.views.sync import sync
-from cdc.apply.views.target import Loss
-from cdc.apply.views.view import Rejected, View
+from cdc.apply.views.target import Loss, Rejected
+from cdc.apply.views.view import View
 from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.broker.topology import Topology

@@ -1,17 +1,18 @@
 """The MySQL side of a view: its keys, and the present rows of any of them."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import partial
-from itertools import repeat
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from pymysql.constants import ER, FIELD_TYPE
 
+from cdc.apply.views.found import Found
 from cdc.apply.views.keys import KeyType, key_type
+from cdc.apply.views.paging import PageSize
 from cdc.apply.views.spec import Join, ViewSpec
 from cdc.apply.views.sql import KeyedSql, Query
 from cdc.config.declarations import TablePattern
@@ -19,11 +20,10 @@ from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
 from cdc.errors import Outage
 from cdc.mysql.database import Database, QueryError, quote_name
+from cdc.mysql.results import Converters, Result
 
-Row = dict[str, Any]
 S = TypeVar("S", bound=KeyedSql)
 
-PAGE_SIZE = 1000
 # The time zone is left as the server's own, so NOW() means what it means to the application.
 _SESSION = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY",
@@ -36,11 +36,11 @@ _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
 # with two rows, a number out of range, bad JSON.
 _CAUSED_BY_DATA = {1242, 1267, 1270, 1271, 1300, 1366, 1525, 1690, 3140, 3141, 3146, 3158, 3854, 3988}
 _INTEGERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")
-_CONVERTERS: dict[int, Callable[[Any], Any]] = {
+_CONVERTERS: Converters = {
     **{getattr(FIELD_TYPE, name): int for name in _INTEGERS},
     FIELD_TYPE.FLOAT: float,
     FIELD_TYPE.DOUBLE: float,
-    FIELD_TYPE.NEWDECIMAL: Decimal,
+    FIELD_TYPE.NEWDECIMAL: lambda digits: Decimal(digits.decode()),
     FIELD_TYPE.BIT: int.from_bytes,
     FIELD_TYPE.JSON: msgspec.json.decode,
 }
@@ -66,6 +66,7 @@ class Source:
 
     def __init__(self, spec: ViewSpec, settings: MySQLSettings) -> None:
         self.spec = spec
+        self.page_size = PageSize()
         self.database = Database(settings, session=_SESSION, timeout=_QUERY_SECONDS, text=True)
         self.query = self._parsed(Query, "query", spec.query, spec.key)
         self._reads_ranges = self.query.compares(spec.table.database, spec.table.table, spec.key)
@@ -90,42 +91,44 @@ class Source:
             return [self.query.for_many(lambda column: condition(column, keys), kind.selected)]
         return [self.query.where(partial(kind.exactly, key=key)) for key in keys]
 
-    def read(self, keys: Sequence[str]) -> dict[str, list[Row]]:
-        """The rows of each key, in the query's order."""
-        statements = self.statements(keys)
-        if not self.query.takes_many:
-            return {key: self._rows(*self._select(sql)) for key, sql in zip(keys, statements, strict=True)}
-        columns, values = self._select(statements[0])
-        found: dict[str, list[Row]] = {key: [] for key in keys}
-        key_of = self.key_type.from_selected
-        for row, selected in zip(self._rows(columns[:-1], values), values, strict=True):
-            if (rows := found.get(key_of(selected[-1]))) is not None:
-                rows.append(row)
+    def read(self, keys: Sequence[str]) -> Found:
+        started = time.monotonic()
+        results = [self._select(sql) for sql in self.statements(keys)]
+        self.page_size.note_read(len(keys), sum(each.size for each in results), time.monotonic() - started)
+        if self.query.takes_many:
+            [([*names, _], [*columns, selected], _)] = results
+            return Found(keys, self.key_type.from_selected(selected), dict(zip(names, columns, strict=True)))
+        found = Found(keys, [], {})
+        for key, (names, columns, _) in zip(keys, results, strict=True):
+            found.keys.extend([key] * len(columns[0]))
+            for name, column in dict(zip(names, columns, strict=True)).items():
+                found.columns.setdefault(name, []).extend(column)
         return found
 
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""
-        columns, _ = self._select(self.query.where(lambda column: f"{column} IN (NULL)"))
-        return [column[0] for column in columns]
+        return self._select(self.query.where(lambda column: f"{column} IN (NULL)")).names
 
     def unwatched_tables(self) -> list[str]:
         """Tables that the query names and the declaration does not. Those under an SQL view are unseen."""
         watched = {str(feed.table).lower() for feed in (self.spec, *self.spec.join)}
         is_stored = """SELECT 1 FROM information_schema.tables
             WHERE table_schema = %s AND table_name = %s AND table_type <> 'VIEW'"""
-        others = (each for each in sorted(self.query.tables) if ".".join(each).lower() not in watched)
-        return [".".join(each) for each in others if self.database.value(is_stored, each)]
+        others = {table for _, table in self.query.tables if str(table).lower() not in watched}
+        return sorted(
+            str(each) for each in others if self.database.value(is_stored, (each.database, each.table))
+        )
 
     def walk(self, condition: str | None = None, after: str | None = None) -> Iterator[list[str]]:
         """The keys of the table's rows that meet `condition`, in pages. A page's last key resumes."""
         page_of = list if condition else Run
         while True:
-            kind = self.key_type
+            kind, size = self.key_type, self.page_size.keys
             ordered = kind.ordered(self._key)
             rows = f"FROM {self._table} WHERE ({condition or 'TRUE'}) AND {ordered}"
             rest = "IS NOT NULL" if after is None else f"> {kind.literal(after)}"
-            page = self._keys(f"{rows} {rest} ORDER BY {ordered} LIMIT {PAGE_SIZE}")
-            if len(page) < PAGE_SIZE:
+            page = self._keys(f"{rows} {rest} ORDER BY {ordered} LIMIT {size}")
+            if len(page) < size:
                 if page:
                     yield page_of(dict.fromkeys(page))
                 return
@@ -153,11 +156,7 @@ class Source:
 
     def now(self) -> str:
         """The server's wall clock, to the microsecond."""
-        return str(self._select("SELECT NOW(6)")[1][0][0])
-
-    def microseconds(self) -> int:
-        """The server's clock since 1970, which no change of zone moves."""
-        return int(self._select("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")[1][0][0])
+        return str(self._select("SELECT NOW(6)").columns[0][0])
 
     def estimated_keys(self) -> int | None:
         """From the table's statistics, which know only of indexed columns."""
@@ -169,29 +168,24 @@ class Source:
 
     def _keys(self, clauses: str, modifier: str = "") -> list[str]:
         kind = self.key_type
-        _, rows = self._select(f"SELECT {modifier} {kind.selected(self._key)} {clauses}")
-        return [kind.from_selected(row[0]) for row in rows]
+        (selected,) = self._select(f"SELECT {modifier} {kind.selected(self._key)} {clauses}").columns
+        return kind.from_selected(selected)
 
-    def _select(self, sql: str) -> tuple[Sequence[Any], Sequence[tuple[Any, ...]]]:
-        with self._errors(), self.database.translated_errors(), self.database.connection().cursor() as cursor:
-            cursor.execute(sql)
-            return cursor.description or (), cursor.fetchall()
-
-    @staticmethod
-    def _rows(columns: Sequence[Any], values: Sequence[tuple[Any, ...]]) -> list[Row]:
-        names = [column[0] for column in columns]
-        by_column: list[Sequence[Any]] = list(zip(*values, strict=True))
-        for index, column in enumerate(columns if values else ()):
-            if convert := _CONVERTERS.get(column[1]):
-                by_column[index] = [None if value is None else convert(value) for value in by_column[index]]
-        return list(map(dict, map(zip, repeat(names), zip(*by_column, strict=True))))
+    def _select(self, sql: str) -> Result:
+        with self._errors():
+            return self.database.select(sql, converters=_CONVERTERS)
 
     def _type_of(self, table: TablePattern, column: str) -> KeyType:
         read_at, columns = self._columns.get(table, (0.0, {}))
         # Asked again now and then, since a column can be retyped under a running daemon.
         if not columns or time.monotonic() - read_at > _COLUMNS_KEPT_SECONDS:
-            _, rows = self._select(f"SHOW COLUMNS FROM {quote_name(table.database, table.table)}")
-            columns = {row[0].lower(): row[1] if isinstance(row[1], str) else row[1].decode() for row in rows}
+            names, types, *_ = self._select(
+                f"SHOW COLUMNS FROM {quote_name(table.database, table.table)}"
+            ).columns
+            columns = {
+                name.lower(): text if isinstance(text, str) else text.decode()
+                for name, text in zip(names, types, strict=True)
+            }
             self._columns[table] = time.monotonic(), columns
         if (column_type := columns.get(column.lower())) is None:
             raise Unanswerable(

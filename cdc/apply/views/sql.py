@@ -11,6 +11,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
+from cdc.config.names import TablePattern
+
 _KEY_ALIAS = "cdc_key"
 _BEFORE_A_CONDITION = {"WHERE", "AND", "OR", "ON", "HAVING", "("}
 _AGGREGATE_ENDINGS = ("AGG", "STD", "COLLECT", "_POP", "_SAMP")
@@ -82,9 +84,9 @@ class Query(KeyedSql):
         self._group_by = self._outermost(TokenType.GROUP_BY)
         parsed = self._parse()
         self._select = parsed if isinstance(parsed, exp.Select) else None
-        self.tables = (
-            {(each.db, each.name) for each in parsed.find_all(exp.Table) if each.db} if parsed else set()
-        )
+        # Each with the name that the query calls it by. Empty if sqlglot cannot read the query.
+        named = parsed.find_all(exp.Table) if parsed else ()
+        self.tables = [(each.alias_or_name, TablePattern(each.db, each.name)) for each in named if each.db]
         self.takes_many = len(self._comparisons) == 1 and self._keeps_keys_apart()
 
     def compares(self, database: str, table: str, column: str) -> bool:

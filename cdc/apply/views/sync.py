@@ -8,7 +8,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import NamedTuple, TypeVar
 
-from cdc.apply.views.view import Rejected, View
+from cdc.apply.views.target import Rejected
+from cdc.apply.views.view import View
 
 T = TypeVar("T")
 
@@ -70,6 +71,8 @@ def in_lanes(
 
     # Not a ThreadPoolExecutor: a process could not exit while one of its threads waits for a frozen server.
     lanes = [View(view.spec, view.pipeline, view.job) for _ in range(_LANES)]
+    for lane in lanes:
+        lane.source.page_size = view.source.page_size  # which the walk goes by
     threads = [
         Thread(target=serve, args=[lane], name=f"{view.spec.name} lane", daemon=True) for lane in lanes
     ]

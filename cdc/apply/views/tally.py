@@ -12,9 +12,10 @@ class Tally:
         self._sums = [0] * _BUCKETS
 
     def add(self, keys: Iterable[str], sign: int = 1) -> None:
-        for key in keys:
-            bucket, rest = self._split(key)
-            self._sums[bucket] += sign * rest
+        sums = self._sums
+        for number in map(hash, keys):
+            # Made odd, because the empty string hashes to zero, which would count for nothing.
+            sums[number % _BUCKETS] += sign * (number | 1)
 
     def subtract(self, keys: Iterable[str]) -> None:
         self.add(keys, -1)
@@ -24,10 +25,4 @@ class Tally:
 
     def doubts(self, key: str) -> bool:
         """True for every key that only one of the sets has, and for those that share its bucket."""
-        return bool(self._sums[self._split(key)[0]])
-
-    @staticmethod
-    def _split(key: str) -> tuple[int, int]:
-        # The empty string hashes to zero, which would count for nothing.
-        rest, bucket = divmod(hash(f"{key}."), _BUCKETS)
-        return bucket, rest
+        return bool(self._sums[hash(key) % _BUCKETS])

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cdc.apply.views.source import Row
+from cdc.apply.views.found import Found, Row
 from cdc.errors import Outage
 
 Entry = Any  # text, or lists and dicts that JSON can hold; None is "no entry"
 Read = Callable[[], Mapping[str, Entry]]
+Rejected = dict[str, str]  # keys that can never succeed as they are, with the reason
 
-encode_json = msgspec.json.Encoder(decimal_format="number").encode
+json_encoder = msgspec.json.Encoder(decimal_format="number")
+encode_json = json_encoder.encode
 
 
 class Unfit(Exception):
@@ -32,7 +34,7 @@ class Busy(Outage):
 @dataclass
 class Outcome:
     again: set[str] = field(default_factory=set)  # to be read afresh and written again
-    rejected: dict[str, str] = field(default_factory=dict)  # with the reason
+    rejected: Rejected = field(default_factory=dict)
     busy: Busy | None = None
 
 
@@ -43,9 +45,21 @@ class Loss(NamedTuple):
     leaves_extras: bool  # entries may also be there that should not
 
 
+def key_by_key(found: Found, entry_of: Callable[[list[Row]], Entry], rejected: Rejected) -> dict[str, Entry]:
+    """`Target.render`, from a function that may raise `Unfit`."""
+    entries = {}
+    for key, rows in found.by_key().items():
+        try:
+            entries[key] = entry_of(rows)
+        except Unfit as error:
+            rejected[key] = str(error)
+    return entries
+
+
 class Target(ABC):
     """One thread at a time may use it. Other threads and processes write through their own."""
 
+    nothing: Entry = None  # the entry of a key with no rows
     on_demand = False  # a change only drops the entry; a reader loads it
     may_lack_entries = False  # a missing entry is no fault
     is_shared = True  # others keep things there, so an entry is the view's only if a row could have its key
@@ -56,8 +70,8 @@ class Target(ABC):
         """Raise if the server, or the names of the query's columns, will not do. Changes nothing."""
 
     @abstractmethod
-    def render(self, key: str, rows: list[Row]) -> Entry:
-        """May raise `Unfit`."""
+    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+        """The entry of each key that was asked for. One whose rows make none goes to `rejected`."""
 
     @abstractmethod
     def update(self, keys: Sequence[str], read: Read) -> Outcome:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator
 from cdc.apply import metrics
 from cdc.apply.views.compare import KINDS, Comparison, Difference, compare
 from cdc.apply.views.in_flight import wait_for_changes_in_flight
+from cdc.apply.views.paging import paged
 from cdc.apply.views.sync import in_lanes, paced, unwalked_keys
 from cdc.apply.views.tally import Tally
-from cdc.apply.views.view import View, paged
+from cdc.apply.views.view import View
 
 Suspects = dict[str, Difference]
 
@@ -99,6 +100,6 @@ class Verification:
 
     def _compare(self, keys: list[str]) -> Suspects:
         differing: Suspects = {}
-        for page in paged(keys):
+        for page in paged(keys, self._view.source.page_size):
             differing |= compare(self._view, page).differences
         return differing

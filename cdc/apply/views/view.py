@@ -3,20 +3,19 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import Self, TypeVar
 
 from cdc.apply.views.keys import KeyType
-from cdc.apply.views.source import PAGE_SIZE, Run, Source, Unanswerable
+from cdc.apply.views.paging import paged
+from cdc.apply.views.source import Run, Source, Unanswerable
 from cdc.apply.views.spec import AbsentTable, Join, ViewSpec
-from cdc.apply.views.target import Busy, Entry, Unfit
+from cdc.apply.views.target import Busy, Entry, Rejected
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import ConfigError
 from cdc.job import Job
 
 T = TypeVar("T")
-Rejected = dict[str, str]  # keys that can never succeed as they are, with the reason
 
 
 class View:
@@ -58,10 +57,10 @@ class View:
             source.existing([])
             fields = source.field_names()
             source.read([])
-            for join in self.spec.join:
-                next(source.walk(source.joined_to(join, [])), None)
-            if self.spec.refresh_at:
-                next(source.walk(f"FALSE AND ({source.due_between('2000-01-01', '2000-01-01')})"), None)
+            conditions = [source.joined_to(join, []) for join in self.spec.join]
+            conditions += [source.due_between("2000-01-01", "2000-01-01")] * bool(self.spec.refresh_at)
+            for condition in conditions:
+                next(source.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
             unwatched = source.unwatched_tables()
         except Unanswerable as error:
             raise (AbsentTable if error.is_missing_table else ConfigError)(
@@ -86,17 +85,13 @@ class View:
             entries = {key: None for key in keys if not is_canonical(kind, key)}
             keys = [key for key in keys if key not in entries]
         for found in isolating(keys, lambda some: [self.source.read(some)], rejected):
-            for key, rows in found.items():
-                try:
-                    entries[key] = self.target.render(key, rows)
-                except Unfit as error:
-                    rejected[key] = str(error)
+            entries |= self.target.render(found, rejected)
         return entries
 
     def refresh(self, keys: Iterable[str]) -> Rejected:
         """Make these entries equal to MySQL as it is now, or later."""
         rejected: Rejected = {}
-        for page in [keys] if isinstance(keys, Run) else paged(keys):
+        for page in [keys] if isinstance(keys, Run) else paged(keys, self.source.page_size):
             self._refresh_page(page, rejected)
         return rejected
 
@@ -149,12 +144,6 @@ class View:
                     raise outcome.busy
 
         self.job.outlast_outages(attempt, lambda server: server == Busy.SERVER)
-
-
-def paged(items: Iterable[T]) -> Iterator[list[T]]:
-    rest = iter(items)
-    while page := list(islice(rest, PAGE_SIZE)):
-        yield page
 
 
 def isolating(

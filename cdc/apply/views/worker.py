@@ -10,8 +10,8 @@ from cdc.apply.views.keys import KeyType
 from cdc.apply.views.refill import Refiller, dead_letters, refill_request
 from cdc.apply.views.source import Unanswerable
 from cdc.apply.views.spec import ViewSpec
-from cdc.apply.views.target import Loss
-from cdc.apply.views.view import Rejected, View
+from cdc.apply.views.target import Loss, Rejected
+from cdc.apply.views.view import View
 from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.broker.topology import Topology

@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
+from copy import copy
 from threading import Lock
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from cdc.binlog.cursor import Cursor, Malformed
+from cdc.binlog.inflate import inflate
 from cdc.binlog.rows import stepwise
 from cdc.binlog.rows.fields import field_of
-from cdc.binlog.rows.inflate import inflate
-from cdc.binlog.rows.json_binary import json_format
+from cdc.binlog.rows.json import print_documents
 from cdc.binlog.rows.stepwise import DAMAGE, Image, Slot
 from cdc.binlog.rows.unrolled import ReadRows, unroll
 from cdc.binlog.rows.versioning import current_rows
@@ -71,21 +72,13 @@ class _Layout:
 class RowDecoder:
     """Reads the rows events that follow one table map.
 
-    `wanted` names the columns to decode; None is all. `server_version` is that of the server that
-    wrote the events, because 5.7 prints JSON in its own way.
+    `wanted` names the columns to decode; None is all.
     """
 
-    def __init__(
-        self,
-        table_map: TableMap,
-        shape: Shape,
-        wanted: Collection[str] | None,
-        server_version: tuple[int, ...] = (8,),
-    ) -> None:
+    def __init__(self, table_map: TableMap, shape: Shape, wanted: Collection[str] | None) -> None:
         if reason := mismatch(table_map, shape):
             raise UnreadableEvent(f"The known definition of {shape} does not fit its rows: {reason}.")
-        self._table = str(shape)
-        self._json_format = json_format(server_version)
+        self._table, self.wanted = str(shape), wanted
         names = {column.name for column in shape.columns if wanted is None or column.name in wanted}
         self._row_end, self._keep_row_end = shape.row_end, shape.row_end in names
         self._json_columns = 0
@@ -94,18 +87,26 @@ class RowDecoder:
             json_bit = (logged.wire is Wire.JSON) << self._json_columns
             self._json_columns += logged.wire is Wire.JSON
             is_wanted = column.name in names or column.name == shape.row_end
-            field = field_of(logged, column, table_map.mariadb, self._json_format)
+            field = field_of(logged, column, table_map.mariadb)
             slots.append(Slot(column.name, field, is_wanted, logged.nullable, json_bit))
         self._slots = tuple(slots)
+        self.documents = tuple(slot.name for slot in slots if slot.json_bit and slot.wanted)
         self._layouts: dict[tuple[bytes, bool], _Layout] = {}
         # By event type: the bytes before the rows of the last such event, where they end, and its layout.
         self._shortcuts: dict[int, tuple[bytes, int, _Layout]] = {}
+
+    def for_twin(self, shape: Shape) -> Self:
+        """For a table that differs only in its name. The two share their generated functions."""
+        twin = copy(self)
+        twin._table = str(shape)
+        return twin
 
     def decode(self, event: bytes, end: int) -> list[Row]:
         """The row images of a whole event whose data stops at `end`. An update's are before, after, ….
 
         A column that an image leaves out has no key. Of a system-versioned table, rows of history are
-        left out, and the after image of a row that was deleted is `ENDED`.
+        left out, and the after image of a row that was deleted is `ENDED`. The columns named in `documents`
+        have their values only after `finish`.
         """
         try:
             head, start, layout = self._shortcuts[event[4]]
@@ -116,7 +117,18 @@ class RowDecoder:
         try:
             return self._decode(event, end)
         except Malformed as error:
-            raise UnreadableEvent(f"A rows event of {self._table} cannot be read: {error}.") from None
+            raise self._unreadable(error) from None
+
+    def finish(self, rows: list[Row], server_version: tuple[int, ...]) -> None:
+        """`print_documents` for one event alone, which tells whose damage stopped a batch."""
+        for name in self.documents:
+            try:
+                print_documents(((row, name) for row in rows), server_version)
+            except DAMAGE as error:
+                raise self._unreadable(stepwise.in_column(name, error)) from None
+
+    def _unreadable(self, error: Malformed) -> UnreadableEvent:
+        return UnreadableEvent(f"A rows event of {self._table} cannot be read: {error}.")
 
     def _decode(self, event: bytes, end: int) -> list[Row]:
         cursor = Cursor(event, 0, end)
@@ -162,7 +174,7 @@ class RowDecoder:
             with suppress(*DAMAGE):
                 rows = read(cursor.data, cursor.offset, cursor.end)
         if rows is None and kind.has_value_options:
-            rows = stepwise.read_partial_updates(cursor, layout.images, self._json_columns, self._json_format)
+            rows = stepwise.read_partial_updates(cursor, layout.images, self._json_columns)
         elif rows is None:
             rows = stepwise.read_rows(cursor, layout.images)
         layout.images_read += len(rows)

@@ -9,9 +9,8 @@ import msgspec
 
 from cdc.binlog.charsets import canonical_name, text_decoder, utf8
 from cdc.binlog.cursor import Malformed
+from cdc.binlog.inflate import inflate_column
 from cdc.binlog.rows import temporal
-from cdc.binlog.rows.inflate import inflate_column
-from cdc.binlog.rows.json_binary import JsonFormat
 from cdc.binlog.rows.numbers import decimal_reader, finite, shortest_float
 from cdc.binlog.shape import Column, Value
 from cdc.binlog.table_map import LoggedColumn, Wire, labels_of
@@ -44,7 +43,7 @@ class Field(msgspec.Struct, frozen=True):
     is_flag: bool = False  # one UTF-8 character at most
 
 
-def field_of(logged: LoggedColumn, column: Column, mariadb: bool, json_format: JsonFormat) -> Field:
+def field_of(logged: LoggedColumn, column: Column, mariadb: bool) -> Field:
     wire = logged.wire
     convert: Convert
     if wire in _INTEGER_WIDTHS:
@@ -75,9 +74,7 @@ def field_of(logged: LoggedColumn, column: Column, mariadb: bool, json_format: J
             return Field(3, convert=temporal.date)
         case Wire.ENUM | Wire.SET:
             return _labelled(logged, column)
-        case Wire.JSON:
-            return Field(prefix=logged.size, convert=json_format.text)
-        case Wire.GEOMETRY | Wire.VECTOR:
+        case Wire.JSON | Wire.GEOMETRY | Wire.VECTOR:
             return Field(prefix=logged.size)
     return _string(logged, column)
 

@@ -12,6 +12,7 @@ _FLOAT = struct.Struct("<f")
 _SMALLEST_NORMAL_FLOAT = 2.0**-126
 _GROUP_DIGITS = 9
 _GROUP_BYTES = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)  # by the digits in the group
+_from_bytes = int.from_bytes  # looking it up on `int` takes as long as calling it
 
 
 def finite(number: float) -> float:
@@ -49,25 +50,27 @@ def decimal_reader(precision: int, scale: int, zerofill: bool = False) -> tuple[
         size for size in (leading, *[_GROUP_DIGITS] * (whole_groups + fraction_groups), trailing) if size
     ]
     width = sum(_GROUP_BYTES[size] for size in sizes)
-    groups, shift = [], 8 * width
-    for size in sizes:
-        shift -= 8 * _GROUP_BYTES[size]
-        groups.append((shift, (1 << 8 * _GROUP_BYTES[size]) - 1, 10**size))
+    groups, weight = [], 1  # from the last, so that reading can stop where the leading zeros begin
+    for size in reversed(sizes):
+        groups.append((8 * _GROUP_BYTES[size], (1 << 8 * _GROUP_BYTES[size]) - 1, 10**size, weight))
+        weight *= 10**size
     sign_bit = 1 << 8 * width - 1
     least_digits = max(precision if zerofill else 0, scale + 1)
+    whole, fraction = slice(-scale), slice(-scale, None)
 
     def read(raw: bytes) -> str:
-        bits = int.from_bytes(raw) - sign_bit
+        bits = _from_bytes(raw) - sign_bit
         sign = ""
         if bits < 0:
             sign, bits = "-", ~bits
         number = 0
-        for shift, mask, limit in groups:
-            group = bits >> shift & mask
-            if group >= limit:
+        for shift, mask, limit, weight in groups:
+            if (group := bits & mask) >= limit:
                 raise Malformed("a DECIMAL has too many digits")
-            number = number * limit + group
-        digits = str(number).zfill(least_digits)
-        return f"{sign}{digits[:-scale]}.{digits[-scale:]}" if scale else sign + digits
+            number += group * weight
+            if not (bits := bits >> shift):
+                break
+        digits = f"{number}".zfill(least_digits)
+        return f"{sign}{digits[whole]}.{digits[fraction]}" if scale else sign + digits
 
     return width, read

@@ -1,12 +1,11 @@
 """Walks row images a column at a time. It reads every event there is, and can say what is wrong with one."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cdc.binlog.cursor import Cursor, Malformed
 from cdc.binlog.rows.fields import Field
-from cdc.binlog.rows.json_binary import JsonFormat
-from cdc.binlog.rows.json_diff import patched_text
+from cdc.binlog.rows.json.patch import Patch
 from cdc.binlog.shape import Row
 
 # What converters raise for bytes that are no value. Only the text of a Malformed is safe to show.
@@ -39,42 +38,38 @@ def read_rows(cursor: Cursor, images: tuple[Image, ...]) -> list[Row]:
     return rows
 
 
-def read_partial_updates(
-    cursor: Cursor, images: tuple[Image, ...], json_columns: int, json_format: JsonFormat
-) -> list[Row]:
+def read_partial_updates(cursor: Cursor, images: tuple[Image, ...], json_columns: int) -> list[Row]:
     """An after image starts with a bit for each JSON column, set if it holds changes, not a document."""
     rows: list[Row] = []
     while cursor or not rows:
-        documents: dict[str, bytes] = {}
-        before = _read_image(cursor, images[0], documents)
+        before: dict[str, Any] = _read_image(cursor, images[0])
         options = cursor.packed()
         if options & ~_PARTIAL_JSON:
             raise Malformed(f"it has the value options {options}, which cdc does not know")
         partial = cursor.integer((json_columns + 7) // 8) if options else 0
-        diffs: dict[str, bytes] = {}
-        after = _read_image(cursor, images[1], diffs, partial)
+        after: dict[str, Any] = _read_image(cursor, images[1])
         for slot in images[1]:
-            if not (slot.json_bit & partial and slot.name in diffs):
+            if not (slot.json_bit & partial and after.get(slot.name) is not None):
                 continue
             if slot.name not in before:
                 del after[slot.name]
                 continue
             try:
-                after[slot.name] = patched_text(documents[slot.name], diffs[slot.name], json_format)
+                if before[slot.name] is None:
+                    raise Malformed("there are changes to a document that is NULL")
+                after[slot.name] = Patch(before[slot.name], after[slot.name])
             except DAMAGE as error:
-                raise _in_column(slot, error) from None
+                raise in_column(slot.name, error) from None
         rows += before, after
     return rows
 
 
-def _read_image(
-    cursor: Cursor, image: Image, stored_json: dict[str, bytes] | None = None, partial: int = 0
-) -> Row:
+def _read_image(cursor: Cursor, image: Image) -> Row:
     nulls = cursor.integer((len(image) + 7) // 8)
     data, at, end = cursor.data, cursor.offset, cursor.end
     row: Row = {}
     for slot in image:
-        name, field, wanted, nullable, json_bit = slot
+        name, field, wanted, nullable, _ = slot
         is_null, nulls = nulls & 1, nulls >> 1
         if is_null:
             if not nullable:
@@ -89,18 +84,16 @@ def _read_image(
         if not wanted:
             continue
         value = data[start:at]
-        if json_bit and stored_json is not None:
-            stored_json[name] = value
         try:
             if field.code:
                 (value,) = struct.unpack("<" + field.code, value)
-            row[name] = field.convert(value) if field.convert and not json_bit & partial else value
+            row[name] = field.convert(value) if field.convert else value
         except DAMAGE as error:
-            raise _in_column(slot, error) from None
+            raise in_column(name, error) from None
     cursor.offset = at
     return row
 
 
-def _in_column(slot: Slot, error: Exception) -> Malformed:
+def in_column(name: str, error: Exception) -> Malformed:
     cause = str(error) if isinstance(error, Malformed) else "the bytes are no value of its type"
-    return Malformed(f"in the column `{slot.name}`, {cause}")
+    return Malformed(f"in the column `{name}`, {cause}")

@@ -17,12 +17,14 @@ _DAY_HOUR = {day << 5 | hour: f"-{day:02} {hour:02}" for day in range(32) for ho
 _MINUTE_SECOND = {
     minute << 6 | second: f":{minute:02}:{second:02}" for minute in range(60) for second in range(60)
 }
+_SECOND_OF_HOUR = list(_MINUTE_SECOND.values())
 _MONTH_DAY = {month << 5 | day: f"-{month:02}-{day:02}" for month in range(13) for day in range(32)}
 _DATETIME_SIGN = 1 << 39
 _MOST_HOURS = 838
 _MOST_YEARS = 9999
 _MARIADB_DATETIME_BYTES = (5, 6, 6, 7, 7, 7, 8)
 _MARIADB_TIME_BYTES = (3, 4, 4, 5, 5, 5, 6)
+_from_bytes = int.from_bytes  # looking it up on `int` takes as long as calling it
 
 
 def year(stored: int) -> int:
@@ -31,7 +33,7 @@ def year(stored: int) -> int:
 
 @lru_cache(maxsize=4096)
 def date(raw: bytes) -> str:
-    bits = int.from_bytes(raw, "little")
+    bits = _from_bytes(raw, "little")
     return _year(bits >> 9) + _MONTH_DAY[bits & 0x1FF]
 
 
@@ -48,24 +50,24 @@ def packed_time(bits: int) -> str:
 def timestamp(seconds: int) -> str:
     if not seconds:
         return "0000-00-00 00:00:00"
-    return _epoch_hour(seconds // 3600) + _MINUTE_SECOND[seconds // 60 % 60 << 6 | seconds % 60]
+    return _epoch_hour(seconds // 3600) + _SECOND_OF_HOUR[seconds % 3600]
 
 
 def fraction(stored: int, stored_digits: int, digits: int) -> str:
-    text = str(stored).zfill(stored_digits)
+    text = f"{stored}".zfill(stored_digits)
     if len(text) > stored_digits:
         raise Malformed("a fraction of a second is out of range")
-    return "." + text[:digits]
+    return "." + (text if digits == stored_digits else text[:digits])
 
 
 @cache
 def datetime_reader(digits: int) -> Reader:
     if not digits:
-        return 5, lambda raw: packed_datetime(int.from_bytes(raw) - _DATETIME_SIGN)
+        return 5, lambda raw: packed_datetime(_from_bytes(raw) - _DATETIME_SIGN)
     width, bits, mask = _fraction_layout(digits)
 
     def read(raw: bytes) -> str:
-        stored = int.from_bytes(raw)
+        stored = _from_bytes(raw)
         return packed_datetime((stored >> bits) - _DATETIME_SIGN) + fraction(stored & mask, 2 * width, digits)
 
     return 5 + width, read
@@ -74,14 +76,15 @@ def datetime_reader(digits: int) -> Reader:
 @cache
 def timestamp_reader(digits: int, mariadb_old: bool = False) -> Reader:
     if not digits:
-        return 4, lambda raw: timestamp(int.from_bytes(raw))
+        return 4, lambda raw: timestamp(_from_bytes(raw))
     width, bits, mask = _fraction_layout(digits)
     stored_digits = digits if mariadb_old else 2 * width
 
     def read(raw: bytes) -> str:
-        stored = int.from_bytes(raw)
+        stored = _from_bytes(raw)
+        seconds = stored >> bits
         # MariaDB takes the first second of 1970 if it has a fraction.
-        whole = timestamp(stored >> bits) if stored >> bits or not stored else "1970-01-01 00:00:00"
+        whole = timestamp(seconds) if seconds or not stored else "1970-01-01 00:00:00"
         return whole + fraction(stored & mask, stored_digits, digits)
 
     return 4 + width, read
@@ -93,7 +96,7 @@ def time_reader(digits: int) -> Reader:
     zero = 1 << 23 + bits
 
     def read(raw: bytes) -> str:
-        stored = int.from_bytes(raw) - zero
+        stored = _from_bytes(raw) - zero
         sign, stored = ("-", -stored) if stored < 0 else ("", stored)
         whole = sign + packed_time(stored >> bits)
         return whole + fraction(stored & mask, 2 * width, digits) if digits else whole
@@ -107,18 +110,18 @@ def time_reader(digits: int) -> Reader:
 def old_timestamp_reader(digits: int) -> Reader:
     if digits:
         return timestamp_reader(digits, mariadb_old=True)
-    return 4, lambda raw: timestamp(int.from_bytes(raw, "little"))
+    return 4, lambda raw: timestamp(_from_bytes(raw, "little"))
 
 
 def old_datetime_reader(digits: int) -> Reader:
     def read_decimal(raw: bytes) -> str:
-        years, month, *rest = _split(int.from_bytes(raw, "little"), 100, 100, 100, 100, 100)
+        years, month, *rest = _split(_from_bytes(raw, "little"), 100, 100, 100, 100, 100)
         if month > 12:
             raise Malformed("a month is out of range")
         return _datetime(years * 13 + month, *rest)
 
     def read_counted(raw: bytes) -> str:
-        *whole, part = _split(int.from_bytes(raw), 32, 24, 60, 60, 10**digits)
+        *whole, part = _split(_from_bytes(raw), 32, 24, 60, 60, 10**digits)
         return _datetime(*whole) + fraction(part, digits, digits)
 
     return (_MARIADB_DATETIME_BYTES[digits], read_counted) if digits else (8, read_decimal)
@@ -127,9 +130,9 @@ def old_datetime_reader(digits: int) -> Reader:
 def old_time_reader(digits: int) -> Reader:
     def read(raw: bytes) -> str:
         if digits:
-            stored = int.from_bytes(raw) - (_MOST_HOURS + 1) * 3600 * 10**digits
+            stored = _from_bytes(raw) - (_MOST_HOURS + 1) * 3600 * 10**digits
         else:
-            stored = int.from_bytes(raw, "little", signed=True)
+            stored = _from_bytes(raw, "little", signed=True)
         base = 60 if digits else 100
         hours, minute, second, part = _split(abs(stored), base, base, 10**digits)
         whole = ("-" if stored < 0 else "") + packed_time(hours << 12 | _minute_second_bits(minute, second))

@@ -5,16 +5,12 @@ import re
 from msgspec.structs import replace
 
 from cdc.binlog.charsets import canonical_name, charset_of, text_decoder, widest_character
-from cdc.binlog.shape import Column, Shape
+from cdc.binlog.shape import GEOMETRIES, Column, Shape
 from cdc.binlog.table_map.parse import INTEGERS, LoggedColumn, TableMap, Wire
 from cdc.errors import UnreadableEvent
 
 # MariaDB logs these just as it logs a BINARY of the same length.
 _LOGGED_AS_BINARY = {"inet4": 4, "inet6": 16, "uuid": 16}
-_GEOMETRIES = (
-    *("geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"),
-    *("geomcollection", "geometrycollection"),
-)
 _BLOB_PREFIXES = {1: "tiny", 2: "", 3: "medium", 4: "long"}
 _VARCHARS = (Wire.VARCHAR, Wire.COMPRESSED_VARCHAR)
 _BLOBS = (Wire.BLOB, Wire.COMPRESSED_BLOB)
@@ -93,7 +89,7 @@ def _type_names(logged: LoggedColumn) -> tuple[str, ...]:
     if logged.wire in _BLOBS:
         return tuple(_BLOB_PREFIXES[logged.size] + kind for kind in ("text", "blob"))
     if logged.wire is Wire.GEOMETRY:
-        return _GEOMETRIES
+        return GEOMETRIES
     return (logged.wire.name.removeprefix("OLD_").lower(),)
 
 
@@ -172,8 +168,8 @@ def _as_logged(table_map: TableMap, logged: LoggedColumn) -> Column:
         return replace(column, length=logged.size, scale=logged.scale)
     if wire is Wire.BIT or wire in _TEMPORALS:
         return replace(column, length=logged.size)
-    if wire is Wire.GEOMETRY and (logged.geometry or 0) < len(_GEOMETRIES):
-        return replace(column, type=_GEOMETRIES[logged.geometry or 0])
+    if wire is Wire.GEOMETRY and (logged.geometry or 0) < len(GEOMETRIES):
+        return replace(column, type=GEOMETRIES[logged.geometry or 0])
     if wire is Wire.VECTOR:
         return replace(column, length=logged.dimensions)
     if wire in (*INTEGERS, Wire.DOUBLE, Wire.FLOAT) and logged.unsigned is None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from cdc.binlog.shape import Column
+from cdc.binlog.shape import GEOMETRIES, Column
 from cdc.listeners.formats.wkt import SRID_BYTES
-from cdc.listeners.values import GEOMETRY, Convert, duration, label_text, without_zerofill
+from cdc.listeners.values import Convert, duration, label_text, without_zerofill
 
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_DAY = _EPOCH.toordinal()
@@ -46,7 +46,7 @@ def debezium_converter(column: Column, decimals: str) -> Convert | None:
             return lambda text: zero if text.startswith("0000") else f"{text.replace(' ', 'T')}Z"
         case "point":
             return _point
-        case kind if kind in GEOMETRY:
+        case kind if kind in GEOMETRIES:
             return _geometry
     return None
 

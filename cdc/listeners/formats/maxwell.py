@@ -6,14 +6,13 @@ import msgspec
 from msgspec import Raw
 
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.shape import Column, Shape
+from cdc.binlog.shape import GEOMETRIES, Column, Shape
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.formats.wkt import well_known_text
 from cdc.listeners.place import progress_of, xid
 from cdc.listeners.sender import Sender, event_by_event, route_for
 from cdc.listeners.values import (
-    GEOMETRY,
     Convert,
     changed_columns,
     converters,
@@ -27,7 +26,7 @@ _CONVERTERS: dict[str, Convert] = {
     "decimal": Raw,  # a number with all of its digits
     "json": Raw,
     "set": set_members,
-    **dict.fromkeys(GEOMETRY, well_known_text),
+    **dict.fromkeys(GEOMETRIES, well_known_text),
 }
 
 

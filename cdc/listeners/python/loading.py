@@ -75,7 +75,7 @@ def _broken(error: BaseException, file: Path) -> ConfigError:
     hint = None
     if isinstance(error, SyntaxError):
         place, problem = f"{error.filename or file}:{error.lineno or 1}", f"SyntaxError: {error.msg}"
-        if "(unicode error)" in error.msg or "null bytes" in error.msg:
+        if any(sign in error.msg for sign in ("(unicode error)", "Non-UTF-8", "null bytes")):
             hint = "Save it as UTF-8."
     elif isinstance(error, ConfigError):
         problem, hint = error.message, error.hint

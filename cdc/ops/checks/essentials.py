@@ -10,8 +10,8 @@ from cdc.capture.requirements import first_start_key, listener_problems, server_
 from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.errors import ConfigError
 from cdc.mysql.database import QueryError
-from cdc.mysql.server import ask_about_logs
-from cdc.schema.catalog import read_shape
+from cdc.mysql.server import log_status
+from cdc.schema.catalog import list_tables, read_shape
 
 
 def logging_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError]:
@@ -44,10 +44,7 @@ class PresentTables:
         self._database = source.database
 
     def tables(self) -> list[tuple[str, str]]:
-        sql = (
-            "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type NOT LIKE '%VIEW'"
-        )
-        return [(database, table) for database, table in self._database.query(sql)]
+        return list_tables(self._database)
 
     def shape(self, database: str, table: str) -> Shape | None:
         return read_shape(self._database, database, table)
@@ -70,8 +67,7 @@ def _server_id_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigEr
 
 
 def _filter_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError]:
-    renamed = not source.server.is_mariadb and source.server.version >= (8, 2)
-    row = ask_about_logs(source.database, f"SHOW {'BINARY LOG' if renamed else 'MASTER'} STATUS")[0]
+    row = log_status(source.database, source.server)
     only, ignored = (set(filter(None, (names or "").split(","))) for names in row[2:4])
     for database in sorted({pattern.database for each in pipeline.listeners for pattern in each.table}):
         if "*" not in database and (database not in only if only else database in ignored):

@@ -1,6 +1,5 @@
 """The server's binlog, the account's grants, and the stored checkpoint."""
 
-import os
 from collections.abc import Iterator
 
 from pymysql.constants import ER
@@ -9,12 +8,14 @@ from cdc.binlog.source import Source
 from cdc.capture.resume import resume_point
 from cdc.config.declarations import Pipeline
 from cdc.config.settings import Settings
+from cdc.durable import unwritable_part
 from cdc.mysql.database import QueryError, quote_name
 from cdc.ops.checks.essentials import logging_problems
 from cdc.ops.checks.findings import Finding, advice, findings_of, ok, problem
 from cdc.state.checkpoint import load_checkpoint
 from cdc.state.folder import state_folder
 from cdc.state.opening import open_store
+from cdc.state.table import state_table_denied
 
 _DAY_SECONDS = 86_400
 _ADVISED_RETENTION_DAYS = 3  # a Friday night's failure is found on Monday
@@ -75,8 +76,7 @@ def _durability(source: Source) -> Iterator[Finding]:
 
 def _state_folder(settings: Settings) -> Iterator[Finding]:
     folder = state_folder(settings)
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))  # noqa: PTH110
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+    if nearest := unwritable_part(folder):
         yield problem(
             f"This user cannot write to {nearest}, and state is kept in {folder}.",
             "Run the check as the daemon's user, give that user the folder, or set another `state_dir`.",
@@ -92,11 +92,7 @@ def _state_table(settings: Settings, source: Source) -> Iterator[Finding]:
         if error.code == ER.NO_SUCH_TABLE:
             yield ok(f"cdc will create the state table {settings.state_table}.")
         else:
-            yield problem(
-                f"The state table cannot be written. {error.message}",
-                f"CREATE DATABASE IF NOT EXISTS {quote_name(database)}; GRANT CREATE, SELECT, INSERT, DELETE "
-                f"ON {quote_name(database)}.* TO the account in [mysql] url.",
-            )
+            raise state_table_denied(database, error) from None
 
 
 def _checkpoint(settings: Settings, source: Source) -> Iterator[Finding]:

@@ -4,9 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import sqlglot
-from sqlglot import exp
-
 from cdc.apply.views.keys import KeyType
 from cdc.apply.views.spec import ViewSpec
 from cdc.apply.views.view import View, is_canonical
@@ -28,23 +25,12 @@ def check_view(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
         yield from _unwatched(spec, pipeline)
         # Whatever stops an EXPLAIN has stopped the probe too, and been named there.
         with suppress(CdcError):
-            yield from _scans(view, _tables_read(view))
+            yield from _scans(view)
 
 
 def _probe(view: View) -> Iterator[Finding]:
     view.probe()
     yield ok(f"`{view.spec.name}`: MySQL accepts its query.")
-
-
-def _tables_read(view: View) -> dict[str, TablePattern]:
-    """By the name that the query calls each. Empty for a query that sqlglot cannot read."""
-    try:
-        query = sqlglot.parse_one(view.source.query.where(lambda column: "TRUE"), dialect="mysql")
-    except sqlglot.ParseError:
-        return {}
-    return {
-        each.alias_or_name: TablePattern(each.db, each.name) for each in query.find_all(exp.Table) if each.db
-    }
 
 
 def _unwatched(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
@@ -57,14 +43,14 @@ def _unwatched(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
             )
 
 
-def _scans(view: View, tables: dict[str, TablePattern]) -> Iterator[Finding]:
+def _scans(view: View) -> Iterator[Finding]:
     spec, source = view.spec, view.source
     own_table = quote_name(spec.table.database, spec.table.table)
     indexed = {
         str(row["Column_name"]).lower() for row in source.database.dicts(f"SHOW INDEX FROM {own_table}")
     }
     for step in _full_scans(view, source.statements([_some_key(view)])[0]):
-        table = tables.get(step["table"], spec.table)
+        table = dict(source.query.tables).get(step["table"], spec.table)
         # In a join, the index that is missing can turn another table into the one scanned.
         if spec.key.lower() not in indexed:
             yield _index_advice(spec, "each change", spec.table, spec.key)
@@ -108,7 +94,7 @@ def _some_key(view: View) -> str:
     found = view.source.database.value(
         f"SELECT {kind.selected(column)} FROM {name} WHERE {column} IS NOT NULL LIMIT 1"
     )
-    return _sample(kind) if found is None else kind.from_selected(found)
+    return _sample(kind) if found is None else kind.from_selected([found])[0]
 
 
 def _sample(kind: KeyType) -> str:

@@ -11,8 +11,10 @@ from cdc.binlog.source import Source
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
 from cdc.mysql.position import Position, bytes_between
+from cdc.mysql.server import clock_micros
 from cdc.ops.status.report import Binlog
 from cdc.state.checkpoint import Checkpoint, load_checkpoint
+from cdc.state.lease import is_leased
 from cdc.state.opening import open_store, stored_checkpoint
 
 # A checkpoint in a state table rests behind its own write, and behind up to 1 MiB that nobody watches.
@@ -60,8 +62,7 @@ class LagGauge:
         # The end is read first, so a capture that keeps up is seldom found behind it.
         files = source.files()
         end, live = files[-1], self._live_position()
-        lock = source.database.value("SELECT IS_USED_LOCK(%s)", [f"cdc.{self._settings.name}"])
-        binlog = Binlog(end=str(end), capturing=lock is not None)
+        binlog = Binlog(end=str(end), capturing=is_leased(source.database, self._settings))
         stored = None if live else load_checkpoint(open_store(self._settings, source.database.query))
         if not (position := live or (stored.position if stored else None)):
             return binlog
@@ -111,5 +112,4 @@ def _why_unplaceable(checkpoint: Checkpoint, source: Source) -> str | None:
 
 def _age(source: Source, commit_micros: int) -> float:
     """By the server's clock, which also stamped the commit."""
-    now = source.database.value("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")
-    return round(max(int(now) - commit_micros, 0) / 1e6, 3)
+    return round(max(clock_micros(source.database) - commit_micros, 0) / 1e6, 3)

@@ -1,4 +1,4 @@
-"""The one module that talks to sqlglot, whose tokenizer it uses, and a cursor over the tokens."""
+"""sqlglot's tokenizer, fitted to how the server reads a statement, and a cursor over the tokens."""
 
 import re
 from collections.abc import Callable, Container, Sequence

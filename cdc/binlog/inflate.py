@@ -1,4 +1,4 @@
-"""MariaDB's compression, of rows events and of COMPRESSED columns."""
+"""MariaDB's compression, of events and of COMPRESSED columns."""
 
 import zlib
 

@@ -1,6 +1,5 @@
 """/manager/create and /manager/importAll, as the shop's search service has them."""
 
-import hmac
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -8,8 +7,8 @@ from typing import TYPE_CHECKING
 import falcon
 
 from cdc.apply.search.spec import SearchViewSpec
+from cdc.apply.token import has_token
 from cdc.config.declarations import Pipeline
-from cdc.config.settings import HttpSettings
 from cdc.errors import CdcError, Outage
 
 if TYPE_CHECKING:
@@ -18,18 +17,9 @@ if TYPE_CHECKING:
 _OK, _ERROR, _ACCESS_ERROR = 20000, 20001, 20003  # the `code` of the shop's replies
 
 
-def add_routes(app: "falcon.App[falcon.Request, falcon.Response]", pipeline: Pipeline) -> None:
+def add_manager_routes(app: "falcon.App[falcon.Request, falcon.Response]", pipeline: Pipeline) -> None:
     app.add_route("/manager/create", _Manager(pipeline, _create))
     app.add_route("/manager/importAll", _Manager(pipeline, _import_all))
-
-
-def has_token(request: falcon.Request, settings: HttpSettings) -> bool:
-    """Whether it carries `Authorization: Bearer` with the configured token."""
-    scheme, _, given = (request.auth or "").partition(" ")
-    if not settings.token or scheme.lower() != "bearer":
-        return False
-    # WSGI hands a header's bytes over as Latin-1.
-    return hmac.compare_digest(given.strip().encode("latin-1"), settings.token.get_secret_value().encode())
 
 
 class _Manager:
