@@ -1,14 +1,13 @@
 """The entry point, and the one place that turns an error into text and an exit code."""
 
-import gc
 import io
-import os
 import sys
 from importlib import import_module
 
 import click
 
 from cdc.cli.options import config_option
+from cdc.cli.runtime import tune_runtime
 from cdc.errors import CdcError, Stopped
 
 # A command's module imports what it needs inside the command, so that help appears at once.
@@ -40,22 +39,7 @@ def cdc() -> None:
       cdc run       start the daemon
       cdc status    see how far it has got
     """
-    _keep_rich_out()
-    # Rows come by the thousand and form no cycles. By default the collector would look at each many times.
-    gc.set_threshold(10_000)
-    # NumPy would start a thread on every core, for algebra that nothing here does.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
-def _keep_rich_out() -> None:
-    """Both libraries load rich if it is installed, which costs the daemon start-up time and memory."""
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its optional command line
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        try:
-            import_module("structlog")
-        finally:
-            del sys.modules["rich"]
+    tune_runtime()
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import click
 
 from cdc.cli.options import config_option, current_pipeline
 from cdc.cli.text import printable
-from cdc.cli.views import chosen_views, counted, rate_option
+from cdc.cli.views import chosen_views, counted, open_view, rate_option
 from cdc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,7 +37,6 @@ def command(name: str | None, rate: float | None, rebuild: bool, restart: bool) 
       cdc sync search --rebuild     a new index, with no gap in search
     """
     from cdc.apply.views.spec import views_of
-    from cdc.apply.views.view import View
 
     pipeline = current_pipeline()
     listeners = {listener.name: listener for listener in pipeline.listeners}
@@ -50,7 +49,7 @@ def command(name: str | None, rate: float | None, rebuild: bool, restart: bool) 
         raise UsageError("--rebuild needs the name of a view.", "For example: cdc sync search --rebuild")
     refused = 0
     for spec in chosen_views(pipeline, name, also=listeners):
-        with View(spec, pipeline) as view:
+        with open_view(spec, pipeline) as view:
             if view.is_idle():
                 click.echo(f"{spec.name}: idle until its table exists")
                 continue
@@ -85,11 +84,10 @@ def _fill(
 
 def _rebuild(view: "View", rate: float | None, restart: bool) -> int:
     from cdc.apply.search.rebuild import Rebuild, WorseIndex
-    from cdc.apply.views.view import View
 
     rebuild = Rebuild(view, restart=restart)
     try:
-        with View(rebuild.spec, view.pipeline) as new:
+        with open_view(rebuild.spec, view.pipeline) as new:
             refused = _fill(new, rate, restart, rebuild.note_rejections)
     except WorseIndex:
         rebuild.abandon()

@@ -6,7 +6,7 @@ import click
 
 from cdc.cli.options import config_option, current_pipeline
 from cdc.cli.text import printable
-from cdc.cli.views import chosen_views, counted, rate_option
+from cdc.cli.views import chosen_views, counted, open_view, rate_option
 
 if TYPE_CHECKING:
     from cdc.apply.views.compare import Difference
@@ -32,14 +32,13 @@ def command(name: str | None, repair: bool, as_json: bool, rate: float | None) -
       cdc verify search --repair   one view, and mend it
     """
     from cdc.apply.views.verify import Verification
-    from cdc.apply.views.view import View
     from cdc.cli.progress import progress_bar
 
     pipeline = current_pipeline()
     printer = _JsonLines() if as_json else _Text()
     remaining = 0
     for spec in chosen_views(pipeline, name):
-        with View(spec, pipeline) as view:
+        with open_view(spec, pipeline) as view:
             if view.is_idle():
                 printer.idle(spec.name)
                 continue

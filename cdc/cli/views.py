@@ -9,6 +9,7 @@ from cdc.errors import UsageError
 
 if TYPE_CHECKING:
     from cdc.apply.views.spec import ViewSpec
+    from cdc.apply.views.view import View
     from cdc.config.declarations import Pipeline
 
 rate_option = click.option(
@@ -32,6 +33,15 @@ def chosen_views(pipeline: "Pipeline", name: str | None, also: Iterable[str] = (
     if name not in views:
         raise UsageError(f"There is no view named `{name}`.", suggestion(name, {*views, *also}) or None)
     return [views[name]]
+
+
+def open_view(spec: "ViewSpec", pipeline: "Pipeline") -> "View":
+    from cdc.apply.views.paging import COMMAND_PAGE_BYTES
+    from cdc.apply.views.view import View
+
+    view = View(spec, pipeline)
+    view.source.page_size.most_bytes = COMMAND_PAGE_BYTES
+    return view
 
 
 def counted(keys: int) -> str:

@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from typing import Any, Self
 
 import pymysql
@@ -15,6 +16,7 @@ from cdc.mysql.results import Converters, Result, select
 Arguments = Sequence[Any] | Mapping[str, Any] | None
 
 _CONNECT_SECONDS = 5
+_READ_BYTES = 64 << 10
 _NO_DECODERS: dict[Any, Any] = pymysql.converters.encoders
 _LOGIN_REFUSED = {ER.ACCESS_DENIED_ERROR, ER.HOST_NOT_PRIVILEGED, 1698, 1820, 1862, 3118}
 _TLS_REFUSED = {ER.HANDSHAKE_ERROR, 2026, 3159}
@@ -128,7 +130,10 @@ class Database:
             connection._ssl_required = False  # type: ignore[attr-defined]
             connection.client_flag &= ~CLIENT.SSL
         connection.connect()
-        connection._read_timeout = self._timeout  # type: ignore[attr-defined]
+        private: Any = connection
+        private._read_timeout = self._timeout
+        # Its own buffer takes a few dozen rows, and each refill lets another thread in.
+        private._rfile = BufferedReader(private._rfile.detach(), _READ_BYTES)
         with connection.cursor() as cursor:
             for statement in self._session:
                 cursor.execute(statement)

@@ -126,6 +126,6 @@ def test_loading_the_shop_imports_no_client_library():
         from cdc.config.settings import load_settings
         from cdc.load import load_pipeline
         assert len(load_pipeline(load_settings()).consumers) == 3
-        print(*{"redis", "httpx", "sqlglot", "pyjson5"}.intersection(sys.modules), end="")
+        print(*{"redis", "httpx", "sqlglot", "pyjson5", "numpy"}.intersection(sys.modules), end="")
     """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY, text=True) == ""

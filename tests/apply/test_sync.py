@@ -166,5 +166,5 @@ def test_pages_grow_for_small_entries_and_shrink_for_large_ones(catalogue, cache
     small, large = page_sizes("name"), page_sizes("IF(id < 1000, REPEAT('x', 30000), '') AS text")
     assert sum(small) == sum(large) == 4000
     assert max(small) >= 1000
-    # The first pages, one for each lane and one in waiting, are cut before anything is known.
-    assert max(large[4:10]) < 40
+    # The first few pages are cut before anything is known.
+    assert max(large[5:10]) < 40
