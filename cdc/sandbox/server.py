@@ -146,6 +146,10 @@ class Server(ABC):
         if self._process:
             self._process.send_signal(number)
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 

@@ -1,10 +1,12 @@
 """Filling and verifying the search view, and putting many products on sale at once."""
 
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 
 from tests.bench.harness import Result, at_least, benchmark, under
 from tests.bench.workloads import FIRST_ID, SPU, load_products, numbers, product_id
@@ -89,6 +91,24 @@ def seconds_to_fill(shop, mappings, skus, fill):
     return seconds
 
 
+@contextmanager
+def cores_of_its_own(pid, others):
+    """Gives a process half of the cores, and the others the rest, as if it had a machine to itself."""
+
+    def confine(pids, cores):
+        for thread in (thread for each in pids for thread in Path(f"/proc/{each}/task").iterdir()):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cores)
+
+    cores = sorted(os.sched_getaffinity(0))
+    confine([pid], cores[len(cores) // 2 :])
+    confine(others, cores[: len(cores) // 2] or cores)
+    try:
+        yield
+    finally:
+        confine([pid, *others], cores)
+
+
 @benchmark(group="views")
 def sync_and_verify(bench):
     """`cdc sync` beside the same OpenSearch taking ready-made bulk bodies, then `cdc verify`."""
@@ -109,15 +129,22 @@ def sync_and_verify(bench):
     run("sync")  # warms the server for both sides
     bodies = list(ready_made_bodies(shop, skus))
     mappings = shop.elasticsearch.get("/skuinfo/_mapping").json()["skuinfo"]["mappings"]
-    # The server goes on getting faster for minutes, so the sides take turns, and each has its best run.
-    turns = [
-        [seconds_to_fill(shop, mappings, skus, fill) for fill in (lambda: run("sync"), send_bodies)]
-        for _ in range(TURNS)
-    ]
-    sync_rate, ready_rate = (skus / min(seconds) for seconds in zip(*turns, strict=True))
+
+    def best_rates(turns):
+        """The server goes on getting faster for minutes, so the sides take turns."""
+        fills = (lambda: run("sync"), send_bodies)
+        seconds = [[seconds_to_fill(shop, mappings, skus, fill) for fill in fills] for _ in range(turns)]
+        return [skus / min(each) for each in zip(*seconds, strict=True)]
+
+    sync_rate, ready_rate = best_rates(TURNS)
     verify_rate = skus / min(run("verify") for _ in range(TURNS))
     yield Result("sync", "docs/s", sync_rate, "ready-made bulk bodies", ready_rate, at_least(0.7))
     yield Result("verify", "docs/s", verify_rate, "sync", sync_rate, at_least(1))
+    with cores_of_its_own(shop.opensearch.pid, others=[os.getpid(), shop.mysql.pid]):
+        sync_rate, ready_rate = best_rates(1)
+    yield Result(
+        "sync, OpenSearch on cores of its own", "docs/s", sync_rate, "ready-made bulk bodies", ready_rate
+    )
     for command, megabytes in peaks.items():
         yield Result(f"{command}: memory", "MB", max(megabytes), target=under(MEMORY_TARGET_MB))
 

@@ -27,6 +27,7 @@ class Shop(Project):
         shutil.copytree(REPOSITORY / "listeners", path / "listeners", dirs_exist_ok=True)
         self.mysql = mysql
         self.broker = broker
+        self.opensearch = opensearch
         self.redis = redis.Redis.from_url(redis_server.url, decode_responses=True)
         self.elasticsearch = httpx.Client(base_url=opensearch.url, trust_env=False, verify=False, timeout=60)
         # Snowflake ids, too long for a float to tell apart.

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import pyjson5
@@ -18,9 +17,6 @@ log = structlog.get_logger()
 _LONG = "-?[1-9][0-9]{0,18}|0"
 _is_long, _are_longs = (re.compile(each).fullmatch for each in (_LONG, f"(?:(?:{_LONG}),)++"))
 _MAX_NESTING = 16
-# A catalogue has far fewer combinations of colour, size and the like than it has items.
-_REMEMBERED, _LONGEST_REMEMBERED = 1 << 14, 100
-_shared = lru_cache(4096)(str)  # gives one copy of each name and value that recurs
 
 
 def documents(spec: SearchViewSpec, found: Found, rejected: Rejected) -> dict[str, Entry]:
@@ -29,15 +25,17 @@ def documents(spec: SearchViewSpec, found: Found, rejected: Rejected) -> dict[st
         columns[name] = _as_numbers(columns[name])
     rows = found._replace(columns=columns).rows()
     for name, column in spec.attributes.items():
-        for key, row in zip(found.keys, rows, strict=True):
-            if (value := row.get(column)) is None:
-                continue
-            text = value if type(value) is str else encode_json(value).decode()
-            parse = _remembered_attributes if len(text) <= _LONGEST_REMEMBERED else _attributes
-            if (attributes := parse(text)) is not None:
+        texts = [
+            value if type(value) is str or value is None else encode_json(value).decode()
+            for value in columns.get(column) or [None] * len(rows)
+        ]
+        # Neighbours often have the same.
+        parsed = {text: None if text is None else _attributes(text) for text in set(texts)}
+        for key, row, text in zip(found.keys, rows, texts, strict=True):
+            if (attributes := parsed[text]) is not None:
                 row[name] = attributes
-            else:
-                del row[column]  # readers parse the text too, so it must not reach them either
+            elif text is not None and row.pop(column, None) is not None:
+                # Readers parse the text too, so it must not reach them either.
                 log.warning(
                     "left out a field that is not a JSON object", view=spec.name, key=key, field=column
                 )
@@ -74,13 +72,9 @@ def _attributes(text: str) -> dict[str, str] | None:
         for name, value in parsed.items():
             # A dot would nest the field, and a blank name fails the whole document.
             if value is not None and name.strip():
-                value = value if type(value) is str else encode_json(value).decode()
-                found[_shared(name.replace(".", "_"))] = _shared(value)
+                found[name.replace(".", "_")] = value if type(value) is str else encode_json(value).decode()
         if "\\" in text:
             encode_json(found)  # an escape can spell half a character, which UTF-8 cannot hold
     except (pyjson5.Json5Exception, ValueError):
         return None
     return found
-
-
-_remembered_attributes = lru_cache(_REMEMBERED)(_attributes)
