@@ -1,6 +1,7 @@
 """Decodes the rows events of committed transactions, and hands them on a bounded chunk at a time."""
 
 from collections.abc import Callable
+from itertools import product
 
 from cdc.binlog.events import OPERATIONS, TYPE_AT
 from cdc.binlog.rows import DAMAGE, print_documents
@@ -29,12 +30,13 @@ class Decoding:
         self._tables, self._server_version = tables, server_version
         self._on_rows, self._on_statement = on_rows, on_statement
         self._chunk: list[Decoded] = []
+        self._documents: list[tuple[Row, str]] = []  # the chunk's rows and columns that are yet to be printed
 
     def decode(self, transactions: list[Transaction]) -> None:
         """If an event cannot be read, all before it is still handed on."""
         known, chunk, objects, size = self._tables.by_map, self._chunk, 0, 0
         for transaction in transactions:
-            rows_by_table: dict[tuple[str, str], int] = {}
+            rows_by_table: dict[tuple[str, str], int] | None = None
             for table_map, data in transaction.entries:
                 if not table_map:
                     self._hand_on()
@@ -51,14 +53,17 @@ class Decoding:
                     continue
                 operation = OPERATIONS[data[TYPE_AT]]
                 changed = len(rows) // 2 if operation == "update" else len(rows)
-                first, before = (
-                    (rows_by_table.get(table.key, 0), rows_by_table.copy()) if rows_by_table else (0, None)
-                )
-                rows_by_table[table.key] = first + changed
+                if before := rows_by_table:
+                    first = before.get(table.key, 0)
+                    rows_by_table = before | {table.key: first + changed}
+                else:
+                    first, rows_by_table = 0, {table.key: changed}
                 self.rows += changed
                 ids = f"{transaction.gtid or transaction.position_text}/{table.name}/"
                 event = Event(transaction, operation, ids, data, first, changed, self.rows, before)
                 chunk.append((table, event, rows))
+                if table.decoder.documents:
+                    self._documents += product(rows, table.decoder.documents)
                 objects += changed * table.objects_per_row
                 size += end * table.copies
                 if objects > _CHUNK_OBJECTS or size > _CHUNK_BYTES:
@@ -78,11 +83,10 @@ class Decoding:
             raise
 
     def _hand_on(self) -> None:
-        chunk = self._chunk.copy()
+        chunk, documents, self._documents = self._chunk.copy(), self._documents, []
         self._chunk.clear()
-        places = ((row, name) for table, _, rows in chunk for name in table.decoder.documents for row in rows)
         try:
-            print_documents(places, self._server_version)
+            print_documents(documents, self._server_version)
         except DAMAGE:
             self._hand_on_up_to_damage(chunk)
         else:
