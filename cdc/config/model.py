@@ -73,7 +73,7 @@ def _as_seconds(value: object) -> object:
     text = str(value).strip()
     if re.fullmatch(r"[0-9]{1,10}(\.[0-9]+)?", text):
         return float(text)
-    # The library passes over what it does not understand, and would read "1,5h" as five hours.
+    # The library would also take a sign, and `mm` for months.
     if re.fullmatch(r"([0-9]{1,6}(\.[0-9]+)?(ms|[smhdw]) ?){1,6}", text):
         return durationpy.from_str(text.replace(" ", "")).total_seconds()
     raise ValueError(f'is {value!r}; it needs a duration, such as "250ms", "1h30m" or "7d"')
