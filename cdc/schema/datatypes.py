@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from cdc.binlog.charsets import canonical_name, text_decoder, widest_character
-from cdc.binlog.charsets.decoding import MULTI_BYTE_CODECS, SINGLE_BYTE_CODECS
+from cdc.binlog.charsets import canonical_name, widest_character
 from cdc.binlog.shape import GEOMETRIES, Column
 
 CHARACTER_TYPES = {
@@ -38,18 +37,6 @@ _MAX_FLOAT_PRECISION = 24
 def charset_name(name: str) -> str:
     """Of a character set or a collation."""
     return canonical_name(name.lower().partition("_")[0])
-
-
-def can_hold(charset: str, text: str) -> bool:
-    if text.isascii() or widest_character(charset) == 4:
-        return True
-    if charset in ("utf8mb3", "ucs2"):
-        return max(text) <= "\uffff"
-    codec = MULTI_BYTE_CODECS[charset][0] if charset in MULTI_BYTE_CODECS else SINGLE_BYTE_CODECS.get(charset)
-    try:
-        return codec is not None and text_decoder(charset)(text.encode(codec)) == text
-    except UnicodeError:
-        return False
 
 
 def sized(column: Column, sizes: Sequence[int]) -> Column:

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from cdc.binlog.charsets import as_stored
 from cdc.binlog.shape import Column
-from cdc.schema.datatypes import CHARACTER_TYPES, can_hold, converted, in_charset
+from cdc.schema.datatypes import CHARACTER_TYPES, converted, in_charset
 from cdc.schema.operations import INHERITED, ColumnClause, Edits
 from cdc.schema.table import IMPLICIT_ROW_END, Table, Uncertain
 
@@ -119,9 +120,10 @@ def _defined(clause: ColumnClause, table_charset: str | None, convert_to: str | 
     if charset is None:
         raise Uncertain
     if charset != "binary":
-        column = replace(column, labels=tuple(label and label.rstrip(" ") for label in column.labels))
-        if not all(can_hold(charset, label or "") for label in column.labels):
-            raise Uncertain  # the server puts `?` for what the character set lacks
+        labels = tuple(as_stored(charset, (label or "").rstrip(" ")) for label in column.labels)
+        if None in labels:
+            raise Uncertain
+        column = replace(column, labels=labels)
     return in_charset(column, charset, clause.text_characters)
 
 

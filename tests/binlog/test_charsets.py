@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from cdc.binlog.charsets import canonical_name, charset_of, text_decoder, widest_character
+from cdc.binlog.charsets import as_stored, canonical_name, charset_of, text_decoder, widest_character
 from cdc.binlog.charsets.decoding import MULTI_BYTE_CODECS, SINGLE_BYTE_CODECS
 from cdc.sandbox.mysql import FLAVORS, MARIADB
 from tests.binlog.charset_differences import server_characters
@@ -34,6 +34,24 @@ def test_every_character_is_converted_as_the_server_converts_it(session_on, flav
         mixed = list(characters)
         Random(charset).shuffle(mixed)
         assert decode(b"".join(mixed)) == "".join(map(characters.get, mixed)), charset
+
+
+@pytest.mark.parametrize("flavor", ["mysql-5.7", "mysql-9", MARIADB])
+def test_what_a_character_set_makes_of_a_character_is_foretold_rightly_or_not_at_all(session_on, flavor):
+    session, random = session_on(flavor), Random(flavor)
+    codes = [
+        *range(0x80, 0x600),
+        *random.sample(range(0x600, 0xD800), 2000),
+        0x6661,
+        *range(0xF8F0, 0xF8F5),
+        0x1F600,
+    ]
+    text = "".join(map(chr, codes))
+    for charset in sorted({*SINGLE_BYTE_CODECS, *MULTI_BYTE_CODECS, "ucs2"} - {"gb18030"}):
+        ((stored,),) = session.run(f"SELECT CONVERT(CONVERT(%s USING {charset}) USING utf8mb4)", [text])
+        pairs = [(as_stored(charset, each), found) for each, found in zip(text, stored, strict=True)]
+        assert [pair for pair in pairs if pair[0] not in (None, pair[1])] == [], charset
+        assert sum(foretold is None for foretold, _ in pairs) < len(text) / 10, charset
 
 
 @pytest.mark.parametrize("flavor", ["mysql-5.7", MARIADB])

@@ -88,7 +88,7 @@ def _with_surrogates(raw: bytes, codec: str) -> str:
     return units.decode("utf-16", "replace")
 
 
-def _differences(charset: str) -> dict[bytes, str]:
+def differences_of(charset: str) -> dict[bytes, str]:
     differences = {}
     for start, spans in json.loads(DIFFERENCES.read_bytes()).get(charset, {}).items():
         code = int(start, 16)
@@ -101,7 +101,7 @@ def _differences(charset: str) -> dict[bytes, str]:
 
 
 def _single_byte(charset: str) -> Decoder:
-    codec, differences = SINGLE_BYTE_CODECS[charset], _differences(charset)
+    codec, differences = SINGLE_BYTE_CODECS[charset], differences_of(charset)
     characters = (bytes([code]) for code in range(256))
     table = "".join(differences.get(character) or by_codec(character, codec) for character in characters)
     return lambda raw: codecs.charmap_decode(raw, "strict", table)[0]
@@ -109,7 +109,7 @@ def _single_byte(charset: str) -> Decoder:
 
 def _multi_byte(charset: str) -> Decoder:
     codec, well_formed = MULTI_BYTE_CODECS[charset]
-    differences = _differences(charset)
+    differences = differences_of(charset)
     decode = codecs.getdecoder(codec)
     # The codec refuses most differences. These it reads, but as something else.
     misread = [re.escape(character) for character in differences if by_codec(character, codec) != "?"]

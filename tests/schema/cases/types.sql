@@ -53,8 +53,11 @@ CREATE TABLE t (a ENUM('😀', '?', 'a😎?'), b SET('x', '🙂', '?') NOT NULL,
 SET sql_mode = '';
 CREATE TABLE t (a ENUM(x'41', 0x42));
 -- catalog
-CREATE TABLE u (a ENUM('男', 'x') CHARSET latin1);
--- catalog
+
+-- Labels with characters that their character set lacks
+SET sql_mode = '';
+CREATE TABLE t (a ENUM('男', 'x', 'é女 ') CHARSET latin1, b SET('语1', 'é', '男') CHARSET ujis);
+ALTER TABLE t ADD c ENUM('a😀', '€') CHARSET utf8, ADD d ENUM('😀b', '男') CHARSET gbk, ADD e SET('😀') CHARSET ucs2;
 
 -- Defaults and other attributes
 CREATE TABLE parent (id INT PRIMARY KEY, first INT, UNIQUE (first));
