@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 import pyjson5
@@ -14,8 +13,7 @@ from cdc.apply.views.target import Entry, Rejected, encode_json
 
 log = structlog.get_logger()
 
-_LONG = "-?[1-9][0-9]{0,18}|0"
-_is_long, _are_longs = (re.compile(each).fullmatch for each in (_LONG, f"(?:(?:{_LONG}),)++"))
+_is_long = re.compile(r"0|-?[1-9][0-9]{0,18}").fullmatch
 _MAX_NESTING = 16
 
 
@@ -55,10 +53,6 @@ def _one_for_each_key(found: Found, rows: list[Row], rejected: Rejected) -> dict
 
 def _as_numbers(column: list[Any]) -> list[Any]:
     """Text that spells a long as JSON would."""
-    with suppress(TypeError, ValueError):
-        # Usually all of it does, and one look at the whole column is enough.
-        if _are_longs(",".join(column) + ","):
-            return list(map(int, column))
     return [int(value) if type(value) is str and _is_long(value) else value for value in column]
 
 

@@ -73,9 +73,9 @@ class Index:
         """With times in the forms that its `date` fields accept."""
         if not self._dates:
             return documents
-        return {key: document and self._with_own_dates(document) for key, document in documents.items()}
+        return {key: document and self.with_own_dates(document) for key, document in documents.items()}
 
-    def _with_own_dates(self, document: Row) -> Row:
+    def with_own_dates(self, document: Row) -> Row:
         present = (name for name in self._dates if document.get(name) is not None)
         return document | {name: self._dates[name](document[name]) for name in present}
 

@@ -70,7 +70,7 @@ class SearchTarget(Target):
         return documents(self.spec, found, rejected)
 
     def as_stored(self, entry: Entry) -> Entry:
-        return super().as_stored(self.index.adapted({"": entry})[""] if self.index else entry)
+        return super().as_stored(self.index.with_own_dates(entry) if self.index and entry else entry)
 
     def look(self) -> bool:
         """Bring `index` and `rebuilding` up to date. Returns whether either is another than before."""

@@ -58,7 +58,8 @@ class View:
             fields = source.field_names()
             source.read([])
             conditions = [source.joined_to(join, []) for join in self.spec.join]
-            conditions += [source.due_between("2000-01-01", "2000-01-01")] * bool(self.spec.refresh_at)
+            if self.spec.refresh_at:
+                conditions.append(source.due_between("2000-01-01", "2000-01-01"))
             for condition in conditions:
                 next(source.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
             unwatched = source.unwatched_tables()

@@ -121,7 +121,7 @@ class _Writer:
             return [f"{row}[{name}] = {value}.decode()"]  # the rare surrogate is left to `stepwise`
         if not overwrite:
             return [f"{row}[{name}] = {self._global(convert)}(raw_{name} := {value})"]
-        # Converting a document costs far more than comparing it.
+        # Inflating or transcoding a long value costs far more than comparing it.
         converted = f"{row}[{name}] = {self._global(convert)}(raw)"
         return [f"raw = {value}", *_if(f"row[{name}] is None or raw != raw_{name}", [converted], [])]
 

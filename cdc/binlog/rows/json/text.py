@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 
 from cdc.binlog.charsets import utf8
 from cdc.binlog.cursor import Malformed
-from cdc.binlog.rows.json.members import OPAQUE, STRING, Documents, Integers
+from cdc.binlog.rows.json.members import (
+    LARGE_ARRAY,
+    LARGE_OBJECT,
+    OPAQUE,
+    SMALL_ARRAY,
+    SMALL_OBJECT,
+    STRING,
+    Documents,
+    Integers,
+)
 from cdc.binlog.rows.json.scalars import NEWLINE, QUOTE, Scalars, scalars_of
 
 _PIECES = 5
@@ -22,7 +31,13 @@ _COPIED_AT_ONCE = np.arange(1 << 15)  # bytes, each of which takes eight for its
 # batch's arrays to the kernel, and a quarter of the time goes on faulting them in again.
 bytes(4 << 20)
 
-_BRACKETS = {0: b"{}", 1: b"{}", 2: b"[]", 3: b"[]", STRING: QUOTE * 2}
+_BRACKETS = {
+    SMALL_OBJECT: b"{}",
+    LARGE_OBJECT: b"{}",
+    SMALL_ARRAY: b"[]",
+    LARGE_ARRAY: b"[]",
+    STRING: QUOTE * 2,
+}
 _AROUND = [_BRACKETS.get(kind, b"") for kind in range(OPAQUE + 1)]
 _BEFORE_KEY = [comma + quote for comma in (b"", b", ") for quote in (b"", QUOTE)]
 _BEFORE_VALUE = [colon + around[:1] for around in _AROUND for colon in (b"", QUOTE + b": ")]
