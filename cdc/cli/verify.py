@@ -100,6 +100,6 @@ def _shown(sides: dict[str, Any], side: str) -> str:
 
 
 def _json(value: object) -> str:
-    from cdc.apply.views.target import encode_json
+    from cdc.apply.views.json_rows import encode_json
 
     return encode_json(value).decode()

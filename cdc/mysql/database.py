@@ -11,7 +11,7 @@ from pymysql.constants import CLIENT, ER
 
 from cdc.config.settings import MySQLSettings
 from cdc.errors import CdcError, ConfigError, Outage
-from cdc.mysql.results import Converters, Result, select
+from cdc.mysql.results import Result, select
 
 Arguments = Sequence[Any] | Mapping[str, Any] | None
 
@@ -68,21 +68,21 @@ class Database:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def select(self, sql: str, arguments: Arguments = None, converters: Converters | None = None) -> Result:
+    def select(self, sql: str, arguments: Arguments = None) -> Result:
         with self.translated_errors():
             connection = self.connection()
-            return select(connection, connection.cursor().mogrify(sql, arguments), converters or {})
+            return select(connection, connection.cursor().mogrify(sql, arguments))
 
     def query(self, sql: str, arguments: Arguments = None) -> list[tuple[Any, ...]]:
-        return list(zip(*self.select(sql, arguments).columns, strict=True))
+        return self.select(sql, arguments).rows()
 
     def value(self, sql: str, arguments: Arguments = None) -> Any:
         rows = self.query(sql, arguments)
         return rows[0][0] if rows else None
 
     def dicts(self, sql: str, arguments: Arguments = None) -> list[dict[str, Any]]:
-        names, columns, _ = self.select(sql, arguments)
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        result = self.select(sql, arguments)
+        return [dict(zip(result.names, row, strict=True)) for row in result.rows()]
 
     def literal(self, value: object) -> str:
         return str(self.connection().escape(value))

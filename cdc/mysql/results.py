@@ -4,7 +4,7 @@ Filling and verifying a view would otherwise spend most of their time there.
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 from itertools import repeat
 from operator import length_hint
@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import pymysql
 from pymysql.connections import MySQLResult
-from pymysql.constants import COMMAND
+from pymysql.constants import COMMAND, FLAG
 
-# By the code of a column's type. Each gets the bytes of a value.
-Converters = Mapping[int, Callable[[bytes], Any]]
+from cdc.mysql.text import utf8
 
 _NULL = b"\xfb"
 _FIRST_SPECIAL_MARK = 0xFE  # the end of the rows, an error, or a huge value
@@ -24,54 +23,75 @@ _SIZE_BYTES = {b"\xfc": 2, b"\xfd": 3, b"\xfe": 8}
 _read_header = struct.Struct("<HBxB").unpack_from  # the length in two parts, and the first byte
 
 
+class Column(NamedTuple):
+    raw: list[Any]  # the bytes that the server sent, or None for NULL
+    has_nulls: bool
+    type: int  # its code
+    is_text: bool  # else binary. Numbers and dates come as text too.
+    is_zero_filled: bool
+    parse: Callable[[Any], Any] | None  # the connection's own for this type
+
+    def mapped(self, convert: Callable[[bytes], Any]) -> list[Any]:
+        """NULL stays None."""
+        if self.has_nulls:
+            return [None if value is None else convert(value) for value in self.raw]
+        return list(map(convert, self.raw))
+
+    def values(self) -> list[Any]:
+        """As the connection's cursors would give them."""
+        decoded = self.mapped(utf8) if self.is_text else self.raw
+        return self._replace(raw=decoded).mapped(self.parse) if self.parse else decoded
+
+
 class Result(NamedTuple):
     names: list[str]
-    columns: list[list[Any]]
+    columns: list[Column]
     size: int  # of its rows, in bytes
 
+    def rows(self) -> list[tuple[Any, ...]]:
+        return list(zip(*map(Column.values, self.columns), strict=True))
 
-def select(connection: "pymysql.Connection[Any]", sql: str, converters: Converters) -> Result:
-    """Types that `converters` lacks are converted as the connection's cursors would."""
+
+def concatenated(columns: Sequence[Column]) -> Column:
+    """Of one type."""
+    raw = [value for column in columns for value in column.raw]
+    return columns[0]._replace(raw=raw, has_nulls=any(column.has_nulls for column in columns))
+
+
+def select(connection: "pymysql.Connection[Any]", sql: str) -> Result:
     private: Any = connection
     private._execute_command(COMMAND.COM_QUERY, sql)
-    reading = _Reading(connection, converters)
+    reading = _Reading(connection)
     reading.read()
     private._result = reading
     if reading.server_status is not None:  # which tells how to escape text
         private.server_status = reading.server_status
-    return Result([field[0] for field in reading.description or ()], reading.columns, reading.size)
+    # The connection keeps its last result, and must not keep the rows with it.
+    columns, reading.columns = reading.columns, []
+    return Result([field[0] for field in reading.description or ()], columns, reading.size)
 
 
 class _Reading(MySQLResult):
     connection: Any
     description: Any
+    fields: list[Any]
     converters: list[tuple[str | None, Any]]
 
-    def __init__(self, connection: Any, own_converters: Converters) -> None:
+    def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self.columns: list[list[Any]] = []
+        self.columns: list[Column] = []
         self.size = 0
-        self._own_converters = own_converters
 
     def _read_rowdata_packet(self) -> None:
-        payloads, width = list(self._payloads()), len(self.converters)
+        payloads, width = list(self._payloads()), len(self.fields)
         rows, count = b"".join(payloads), len(payloads) * width
         del payloads
         self.size = len(rows)
         values, nulls = _values(rows, count)
         with_nulls = {index % width for index in nulls}
-        for number, (field, (encoding, convert)) in enumerate(
-            zip(self.description, self.converters, strict=True)
-        ):
-            own = self._own_converters.get(field[1])
-            column = values[number::width]
-            decode = bytes.decode if encoding else None  # the connection's character set is UTF-8
-            for step in filter(None, (own,) if own else (decode, convert)):
-                if number in with_nulls:
-                    column = [None if value is None else step(value) for value in column]
-                else:
-                    column = list(map(step, column))
-            self.columns.append(column)
+        for number, (field, (encoding, parse)) in enumerate(zip(self.fields, self.converters, strict=True)):
+            kind = field.type_code, bool(encoding), bool(field.flags & FLAG.ZEROFILL), parse
+            self.columns.append(Column(values[number::width], number in with_nulls, *kind))
 
     def _payloads(self) -> Iterator[bytes]:
         """Each row's packet. PyMySQL reads any that is special, or not whole in its buffer."""

@@ -1,11 +1,13 @@
 """A view's query means the same for many keys at once as it does for one."""
 
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
 
 from cdc.apply.views import paging
 from cdc.apply.views.sql import Query
+from tests.binlog.session import Session
 
 ROWS = [("a", 1), ("a", 2), ("a", 2), ("b", 5), ("A", 70), ("a ", 900)]
 # Each with whether it is asked for many keys at once. `{t}` is the table.
@@ -47,6 +49,11 @@ def view_of(project, database, redis_server, open_view):
     return declare
 
 
+def rows_by_key(source, keys):
+    found = source.read(keys)
+    return found.by_key(found.rows())
+
+
 def test_each_form_of_query_gives_each_key_the_rows_spelt_exactly_like_it(mysql, database, view_of):
     values = ", ".join(f"(NULL, '{key}', {number})" for key, number in ROWS)
     mysql.execute(f"""
@@ -59,7 +66,7 @@ def test_each_form_of_query_gives_each_key_the_rows_spelt_exactly_like_it(mysql,
     for query, takes_many in QUERIES.items():
         source = view_of(query).source
         assert source.query.takes_many == takes_many, query
-        found = source.read(keys).by_key()
+        found = rows_by_key(source, keys)
         for key in keys:
             plain = query.format(t=f"{database}.exact").partition(";")[0]
             plain = plain.replace("= :k", f"= '{key}'").replace("=:K", f"= '{key}'")
@@ -76,7 +83,7 @@ def test_a_page_is_read_as_a_range_only_on_the_keys_own_column(mysql, database, 
         source = view_of(f"SELECT n.k FROM {joined} WHERE {column} = :k").source
         (page,) = source.walk()
         assert ("BETWEEN" in source.statements(page)[0]) == is_range
-        assert source.read(page).by_key() == {key: [{"k": int(key)}] for key in ("10", "2", "9")}
+        assert rows_by_key(source, page) == {key: [{"k": int(key)}] for key in ("10", "2", "9")}
 
 
 @pytest.mark.parametrize("column", ["BIGINT", "VARCHAR(20)"])
@@ -85,7 +92,7 @@ def test_neighbouring_ids_of_19_digits_stay_apart(mysql, database, view_of, colu
     mysql.execute(f"CREATE TABLE {database}.t (k {column} PRIMARY KEY, n INT)")
     mysql.execute(f"INSERT INTO {database}.t VALUES ({first}, 1), ({first + 1}, 2), ({first + 2}, 3)")
     source = view_of("SELECT n FROM {t} WHERE k = :k").source
-    assert source.read([str(first), str(first + 2)]).by_key() == {
+    assert rows_by_key(source, [str(first), str(first + 2)]) == {
         str(first): [{"n": 1}],
         str(first + 2): [{"n": 3}],
     }
@@ -115,8 +122,8 @@ def test_the_walk_visits_each_key_once_across_pages(
     mysql.execute(f"CREATE TABLE {database}.t (k {column}); INSERT INTO {database}.t VALUES {rows}")
     source = view_of("SELECT 1 AS one FROM {t} WHERE k = :k").source
     assert sorted(key for page in source.walk() for key in page) == sorted(keys)
-    assert all(source.read(keys).by_key().values())
-    assert all(all(source.read(page).by_key().values()) for page in source.walk())
+    assert all(rows_by_key(source, keys).values())
+    assert all(all(rows_by_key(source, page).values()) for page in source.walk())
 
 
 def test_values_keep_their_types_and_decimals_their_digits(mysql, database, view_of, cache):
@@ -128,12 +135,44 @@ def test_values_keep_their_types_and_decimals_their_digits(mysql, database, view
             '2027-01-02 08:00:00', x'00ff', NULL)
     """)
     view = view_of("SELECT * FROM {t} WHERE k = :k")
-    assert view.source.read(["1"]).by_key()["1"][0]["d"] == Decimal("1234567890123456789012.50")
+    assert rows_by_key(view.source, ["1"])["1"][0]["d"] == Decimal("1234567890123456789012.50")
     view.refresh(["1"])
     assert cache.get("v:1") == (
         '[{"k":1,"d":1234567890123456789012.50,"f":0.1,"b":5,"j":{"a":[1]},'
         '"w":"2027-01-02 08:00:00","x":"AP8=","z":null}]'
     )
+
+
+def test_a_small_decimal_is_not_written_with_an_exponent(catalogue, project, cache, open_view):
+    shop, column = catalogue(), "CAST(0 AS DECIMAL(9, 8)) AS fee"
+    project.write("fee.txt", "{{ fee }}")
+    shop.declare_view('redis = "fee:{id}"\nshape = "value"', column, "cached")
+    shop.declare_view('file = "../fees/{id}.txt"\ntemplate = "../fee.txt"', column, "filed")
+    for name in ("cached", "filed"):
+        open_view(name).refresh(["1"])
+    assert cache.get("fee:1") == (project.path / "fees/1.txt").read_text() == "0.00000000"
+
+
+@pytest.mark.parametrize("flavor", ["mysql-5.7", "mariadb-10.11"])
+def test_stored_surrogates_are_read_as_capture_reads_them(
+    project, mysql_flavor, redis_server, cache, cleanup, open_view, flavor
+):
+    server = mysql_flavor(flavor)
+    session = cleanup.enter_context(closing(Session(server)))
+    session.run("""
+        CREATE TABLE t (k INT, pair VARCHAR(9), lone VARCHAR(9)) CHARSET utf8;
+        INSERT INTO t VALUES (1, x'EDA0BDEDB880', x'61EDA0BD')
+    """)
+    project.use(mysql=server)
+    project.listeners(f"""
+        [view.v]
+        table = "{session.database}.t"
+        key = "k"
+        redis = "v:{{k}}"
+        query = "SELECT pair, lone FROM {session.database}.t WHERE k = :k"
+    """)
+    assert open_view().refresh(["1"]) == {}
+    assert cache.get("v:1") == '[{"pair":"😀","lone":"a\ufffd"}]'
 
 
 def test_a_key_that_mysql_refuses_is_singled_out(mysql, database, view_of, cache):

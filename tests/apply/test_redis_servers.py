@@ -47,7 +47,7 @@ def test_tls_and_passwords(catalogue, project, certificates, cleanup, open_view)
     project.configure(redis=right)
     view = open_view()
     view.refresh(["1"])
-    assert view.target.fetch(["1"]) == {"1": {"name": "product 1"}}
+    assert view.target.fetch(["1"]) == {"1": b'{"name":"product 1"}'}
     for wrong, problem in [
         ({"ca_file": certificates.other_ca}, "certificate"),
         ({"ca_file": "nowhere.pem"}, "TLS files"),
@@ -77,9 +77,9 @@ def test_a_full_redis_is_an_outage_and_its_error_holds_no_row(catalogue, cache, 
     view = open_view()
     cleanup.callback(cache.config_set, "maxmemory", 0)
 
-    def read_and_fill_up():
+    def read_and_fill_up(render):
         cache.config_set("maxmemory", 1)
-        return {"1": {"name": "a secret"}}
+        return {"1": b"a secret"}
 
     with pytest.raises(Outage, match="maxmemory") as outage:
         view.target.update(["1"], read_and_fill_up)

@@ -2,12 +2,14 @@
 
 import json
 import time
+import tracemalloc
 from datetime import UTC, datetime
 
 import httpx
 import pytest
 
 from cdc.apply.search import target as target_module
+from cdc.apply.search.attributes import attributes_in
 from cdc.apply.views.compare import compare
 from cdc.errors import ConfigError, Outage
 from tests.apply.catalogue import count, document
@@ -114,6 +116,12 @@ def test_dates_are_written_as_an_existing_mapping_wants_them(catalogue, search, 
     assert {each["value"] for each in understood.values()} == {MILLISECONDS}
 
 
+def test_a_document_that_is_only_spelt_differently_is_no_difference(catalogue, search, index, open_view):
+    catalogue().declare_view(f'index = "{index}"')
+    search.put(f"/{index}/_doc/1", json={"price": 9.5, "name": "product 1"}).raise_for_status()
+    assert compare(open_view(), ["1"]) == ({}, ["1"])
+
+
 def test_items_answered_429_are_sent_again_alone(catalogue, project, search, index, http_target, open_view):
     forward, bulks = forwarding_to(search), []
 
@@ -170,7 +178,40 @@ def test_only_text_that_spells_a_long_becomes_a_number_whatever_its_neighbours(
     shop.mysql.execute(f"UPDATE {shop.database}.product SET name = %s WHERE id = 2", [odd])
     shop.declare_view(f'index = "{index}"\nnumbers = ["name"]', "name")
     entries = open_view().entries(["1", "2", "3"], {})
-    assert [entries[key]["name"] for key in "123"] == [1148477873158365001, 12 if odd == "12" else odd, -3]
+    assert [json.loads(entries[key])["name"] for key in "123"] == [
+        1148477873158365001,
+        12 if odd == "12" else odd,
+        -3,
+    ]
+
+
+@pytest.mark.parametrize("field", ["parts", "spec"])
+@pytest.mark.parametrize("kind", ["TEXT", "JSON"])
+def test_attributes_are_added_or_take_their_columns_place(catalogue, index, open_view, field, kind):
+    shop = catalogue(4)
+    shop.execute(f"""
+        ALTER TABLE product ADD spec {kind};
+        UPDATE product SET spec = ELT(id, '{{"a.b": 1}}', NULL, '[1]', '{{"a.b": 1}}')
+    """)
+    shop.declare_view(f'index = "{index}"\nattributes = {{ {field} = "spec" }}', "spec, id")
+    entries = open_view().entries(["1", "2", "3", "4"], {})
+    good = {"spec": '{"a.b": 1}' if kind == "TEXT" else {"a.b": 1}} | {field: {"a_b": "1"}}
+    assert list(map(json.loads, entries.values())) == [
+        good | {"id": 1},
+        {"spec": None, "id": 2},
+        {"id": 3},
+        good | {"id": 4},
+    ]
+
+
+def test_few_attributes_are_remembered_however_many_differ():
+    tracemalloc.start()
+    try:
+        for number in range(2000):
+            assert attributes_in(b"{a: '%010000d'}" % number) == b'{"a":"%010000d"}' % number
+        assert tracemalloc.get_traced_memory()[1] < 6 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_key_with_two_rows_is_refused_alone(catalogue, index, open_view):
@@ -184,7 +225,7 @@ def test_a_key_with_two_rows_is_refused_alone(catalogue, index, open_view):
         query = "SELECT tag FROM shop.tag WHERE product_id = :product_id"
     """)
     rejected = {}
-    assert open_view().entries(["1", "2", "3"], rejected) == {"1": {"tag": "a"}, "3": None}
+    assert open_view().entries(["1", "2", "3"], rejected) == {"1": b'{"tag":"a"}', "3": None}
     assert rejected == {"2": "the query gave 2 rows, and a document is one"}
 
 

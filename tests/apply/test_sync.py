@@ -98,6 +98,17 @@ def test_a_change_during_a_rebuild_reaches_both_indexes(catalogue, search, index
     assert document(search, index, 2) == document(search, rebuild.spec.index, 2) == {"name": "product 2"}
 
 
+def test_each_index_of_a_rebuild_gets_dates_in_its_own_format(catalogue, search, index, open_view):
+    old = {"added": {"type": "date", "format": "dd/MM/yyyy"}}
+    search.put(f"/{index}", json={"mappings": {"properties": old}}).raise_for_status()
+    new = 'added = { type = "date", format = "yyyy-MM-dd HH:mm" }'
+    catalogue().declare_view(f'index = "{index}"\nmapping = {{ {new} }}', "added")
+    rebuild = Rebuild(open_view(), restart=False)
+    assert open_view().refresh(["1"]) == {}
+    assert document(search, index, 1) == {"added": "02/01/2027"}
+    assert document(search, rebuild.spec.index, 1) == {"added": "2027-01-02 08:00"}
+
+
 def test_a_rebuild_that_begins_during_a_write_spares_an_index_with_a_guessed_mapping(
     catalogue, search, index, open_view
 ):

@@ -1,5 +1,6 @@
 """The contract that every target keeps. A new kind of target adds itself to `DESTINATIONS`."""
 
+import json
 import threading
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ ODD_KEYS = [
 class Destination(NamedTuple):
     keys: str  # of the view's section
     empty: object  # a function that takes everything away behind the view's back
-    name_of: object = lambda entry: entry["name"]  # the row's `name`, from a stored entry
+    name_of: object = lambda entry: json.loads(entry)["name"]  # the row's `name`, from a stored entry
     locks: bool = False  # it keeps other workers waiting while one is paused
 
 
@@ -61,7 +62,9 @@ def folder_of_pages(request, project):
         for path in project.path.glob("pages/[!.]*"):
             path.unlink()
 
-    return Destination('file = "../pages/{id}.html"\ntemplate = "../page.html"', empty, str, locks=True)
+    return Destination(
+        'file = "../pages/{id}.html"\ntemplate = "../page.html"', empty, bytes.decode, locks=True
+    )
 
 
 DESTINATIONS = [one_redis, redis_cluster, search_index, folder_of_pages]
@@ -153,7 +156,7 @@ def test_a_worker_that_pauses_before_its_write_does_not_undo_a_newer_change(item
 def test_a_worker_that_starts_later_and_dies_does_not_cost_the_earlier_one_its_write(items):
     items.put("1", "one")
 
-    def die():
+    def die(render):
         raise KeyboardInterrupt
 
     def start_and_die():

@@ -1,6 +1,7 @@
 """A view's Jinja template, with those that it includes or extends."""
 
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 
 import jinja2
 from jinja2 import meta, nodes
@@ -21,7 +22,7 @@ class Page:
             loader=jinja2.DictLoader(self.sources),
             autoescape=True,
             undefined=jinja2.StrictUndefined,
-            finalize=lambda value: "" if value is None else value,
+            finalize=_printed,
             trim_blocks=True,
             lstrip_blocks=True,
             keep_trailing_newline=True,
@@ -43,9 +44,9 @@ class Page:
                     suggestion(unknown[0], ["rows", *fields]),
                 )
 
-    def render(self, rows: list[Row]) -> str:
+    def render(self, rows: list[Row]) -> bytes:
         try:
-            return self._template.render(rows[0], rows=rows)
+            return self._template.render(rows[0], rows=rows).encode()
         except Exception as error:  # an expression in a template can raise anything
             raise Unfit(f"the template {self._spec.template.name} failed: {error}") from None
 
@@ -68,3 +69,9 @@ class Page:
                 raise spec.error(f"has {path} choose a template by a value.", "Give its name in quotes.")
             if other not in self.sources:
                 yield from self._read(other)
+
+
+def _printed(value: object) -> object:
+    if isinstance(value, Decimal):
+        return f"{value:f}"  # `str` would give 0.00000000 as 0E-8
+    return "" if value is None else value

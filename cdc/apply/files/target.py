@@ -57,12 +57,15 @@ class FileTarget(Target):
             )
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
-        return key_by_key(found, lambda rows: self.spec.page.render(rows) if rows else None, rejected)
+        pages = self.spec.page
+        return key_by_key(
+            found.by_key(found.rows()), lambda rows: pages.render(rows) if rows else None, rejected
+        )
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         outcome = Outcome()
         with self._locked():
-            for key, page in read().items():
+            for key, page in read(self.render).items():
                 try:
                     self._write(self._path(key), page)
                 except OSError as error:
@@ -72,9 +75,9 @@ class FileTarget(Target):
                         outcome.rejected[key] = f"its file cannot be made: {error.strerror}"
         return outcome
 
-    def fetch(self, keys: Sequence[str]) -> dict[str, Entry]:
+    def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         with self._errors():
-            return {key: page for key in keys if (page := _text_of(self._path(key))) is not None}
+            return {key: page for key in keys if (page := _content_of(self._path(key))) is not None}
 
     def stored_keys(self) -> Iterator[list[str]]:
         with self._errors(), suppress(FileNotFoundError), os.scandir(self._folder) as entries:
@@ -84,7 +87,7 @@ class FileTarget(Target):
 
     def loss(self) -> Loss | None:
         with self._errors():
-            mark = _text_of(self._mark)
+            mark = _content_of(self._mark)
         if mark is None:
             return Loss("its folder is new or was emptied", False)
         return None if mark == self._wanted_mark() else Loss("the view or its template was edited", True)
@@ -93,8 +96,8 @@ class FileTarget(Target):
         with self._locked():
             self._write(self._mark, self._wanted_mark())
 
-    def _wanted_mark(self) -> str:
-        return f"{_MARK_FORMAT} {self.spec.fingerprint()}\n"
+    def _wanted_mark(self) -> bytes:
+        return f"{_MARK_FORMAT} {self.spec.fingerprint()}\n".encode()
 
     def _path(self, key: str) -> Path:
         escaped = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", key)
@@ -107,13 +110,13 @@ class FileTarget(Target):
         key = unquote(os.fsencode(escaped))
         return key if self._path(key).name == name else None
 
-    def _write(self, path: Path, text: str | None) -> None:
-        if text is None:
+    def _write(self, path: Path, content: Entry) -> None:
+        if content is None:
             path.unlink(missing_ok=True)
-        elif text != _text_of(path):  # an unchanged page keeps its time, and so its ETag
+        elif content != _content_of(path):  # an unchanged page keeps its time, and so its ETag
             draft = self._folder / ".cdc-draft"
             draft.unlink(missing_ok=True)
-            replace_file(path, text.encode(), draft.open("xb"))
+            replace_file(path, content, draft.open("xb"))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -136,9 +139,9 @@ class FileTarget(Target):
             ) from None
 
 
-def _text_of(path: Path) -> str | None:
+def _content_of(path: Path) -> bytes | None:
     try:
-        return path.read_bytes().decode(errors="replace")
+        return path.read_bytes()
     except OSError as error:
         if error.errno not in {errno.ENOENT, *_CAUSED_BY_THE_NAME}:
             raise

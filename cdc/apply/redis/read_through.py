@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cdc.apply.redis.target import RedisTarget
-from cdc.apply.views.target import Entry
+from cdc.apply.views.target import Entry, Render
 from cdc.apply.views.view import View, is_canonical
 from cdc.errors import Outage
 
@@ -23,14 +23,14 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
     assert isinstance(target, RedisTarget)
     nothing = target.nothing
     if not is_canonical(source.key_type, key):
-        return Answer(target.encode(nothing), False)
+        return Answer(nothing, False)
     answers: list[Answer] = []
 
-    def read() -> dict[str, Entry]:
-        entry = view.entries([key], {}).get(key, nothing)
+    def read(render: Render) -> dict[str, Entry]:
+        entry = view.entries([key], {}, render).get(key, nothing)
         # A query such as COUNT(*) has a row for any key at all.
         is_real = entry != nothing and (source.query.takes_many or bool(source.existing([key])))
-        answers.append(Answer(target.encode(entry), is_real))
+        answers.append(Answer(entry, is_real))
         return {key: entry} if is_real else {}
 
     try:
@@ -40,5 +40,5 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
         if outage.server != "redis":
             raise
     if not answers:
-        read()
+        read(target.render)
     return answers[0]

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import RedisViewSpec
-from cdc.apply.views.found import Found, Row
+from cdc.apply.views.found import Found, typed
+from cdc.apply.views.json_rows import json_cells, json_objects
 from cdc.apply.views.paging import paged
 from cdc.apply.views.spec import views_of
 from cdc.apply.views.target import (
@@ -19,10 +22,10 @@ from cdc.apply.views.target import (
     Rejected,
     Target,
     Unfit,
-    encode_json,
     key_by_key,
 )
 from cdc.config.declarations import Pipeline
+from cdc.mysql.results import Column
 
 _MARK_FORMAT = 1
 
@@ -51,24 +54,25 @@ class RedisTarget(Target):
         self.loss()
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
-        return key_by_key(found, self._entry_of, rejected)
+        if self.spec.shape == "value":
+            rows = _plain_values(next(iter(found.columns.values())))
+        else:
+            rows = json_objects({name: json_cells(column) for name, column in found.columns.items()})
+        return key_by_key(found.by_key(rows), self._entry_of, rejected)
 
-    def _entry_of(self, rows: list[Row]) -> Entry:
+    def _entry_of(self, rows: list[Any]) -> Entry:
         if self.spec.shape == "rows":
-            return rows
+            return b"[%b]" % b",".join(rows)
         if len(rows) > 1:
             raise Unfit(f'the query gave {len(rows)} rows, and shape = "{self.spec.shape}" holds one')
-        if not rows or self.spec.shape == "row":
-            return rows[0] if rows else None
-        value = next(iter(rows[0].values()))
-        if value is None or isinstance(value, str):
-            return value
-        return encode_json(value).decode().strip('"')
+        return rows[0] if rows else None
 
-    def encode(self, entry: Entry) -> bytes | None:
-        if entry is None:
-            return None
-        return entry.encode() if isinstance(entry, str) else encode_json(entry)
+    def content(self, entry: bytes) -> Any:
+        if self.spec.shape != "value":
+            with suppress(ValueError, RecursionError):
+                if (content := msgspec.json.decode(entry)) is not None:
+                    return content
+        return super().content(entry)
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         if not self.on_demand:
@@ -82,15 +86,13 @@ class RedisTarget(Target):
         keys_by_name = {name_of(key): key for key in keys}
         names = list(keys_by_name)
         token = fencing.take_token(self.client, names)
-        values = {name_of(key): self.encode(entry) for key, entry in read().items()}
+        values = {name_of(key): entry for key, entry in read(self.render).items()}
         lost = fencing.write(self.client, token, names, values, self.spec.ttl)
         return Outcome(again={keys_by_name[name] for name in lost})
 
-    def fetch(self, keys: Sequence[str]) -> dict[str, Entry]:
+    def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         values = self.client.get([self.spec.redis.fill(key) for key in keys])
-        return {
-            key: self._decode(value) for key, value in zip(keys, values, strict=True) if value is not None
-        }
+        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
     def stored_keys(self) -> Iterator[list[str]]:
         template = self.spec.redis
@@ -99,7 +101,7 @@ class RedisTarget(Target):
             keys = [key for name in page if (key := self._own_key(name)) is not None]
             # A counter or a hash that an application keeps under the same prefix is not the view's.
             kind = str if self.spec.shape == "value" else list | dict
-            yield [key for key, entry in self.fetch(keys).items() if isinstance(entry, kind)]
+            yield [key for key, entry in self.fetch(keys).items() if isinstance(self.content(entry), kind)]
 
     def loss(self) -> Loss | None:
         """Each master holds a mark, which names the server's run and the declaration that filled it."""
@@ -120,14 +122,6 @@ class RedisTarget(Target):
             for name, mark in self._marks.items():
                 client.set(name, mark)
 
-    def _decode(self, value: bytes) -> Entry:
-        if self.spec.shape != "value":
-            try:
-                return msgspec.json.decode(value) if value != b"null" else "null"
-            except (ValueError, RecursionError):
-                pass
-        return value.decode(errors="replace")
-
     def _own_key(self, stored_name: bytes) -> str | None:
         try:
             name = stored_name.decode()
@@ -139,6 +133,14 @@ class RedisTarget(Target):
         # `user:{name}` leaves `user:ann:orders` to a view of `user:{name}:orders`.
         rivals = (other.redis.key_in(name) for other in self._others)
         return None if any(rival is not None and len(rival) <= len(key) for rival in rivals) else key
+
+
+def _plain_values(column: Column) -> list[Any]:
+    """Text as it is, and the rest as in JSON, with no quotes."""
+    return [
+        None if value is None else value.encode() if isinstance(value, str) else cell.strip(b'"')
+        for value, cell in zip(typed(column), json_cells(column).texts, strict=True)
+    ]
 
 
 def _glob_escaped(text: str) -> str:

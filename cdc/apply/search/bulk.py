@@ -7,26 +7,14 @@ from typing import Any
 import msgspec
 
 from cdc.apply.search.client import Refusal, SearchClient
-from cdc.apply.views.target import Busy, Entry, Outcome, json_encoder
+from cdc.apply.views.json_rows import encoded
+from cdc.apply.views.target import Busy, Entry, Outcome
 
 _MAX_ID_BYTES = 512
 _MAX_REQUEST_BYTES = 5 << 20
 _CREATED, _CONFLICT, _TOO_LARGE = 201, 409, 413
+_VERSIONED = b',"version":%d,"version_type":"external"}}\n'
 _STORED_VERSION = re.compile(r"current (?:version )?\[(\d+)\]")
-
-
-class _Id(msgspec.Struct, gc=False):
-    _id: str
-    version: int
-    version_type: str = "external"
-
-
-class _Index(msgspec.Struct, gc=False):
-    index: _Id
-
-
-class _Delete(msgspec.Struct, gc=False):
-    delete: _Id
 
 
 class _Reply(msgspec.Struct):
@@ -57,11 +45,15 @@ class Bulk:
             yield from (key for key, result in _results(keys, reply) if result["status"] == _CREATED)
 
     def _lines(self, keys: list[str], entries: Mapping[str, Entry]) -> bytes:
-        lines: list[object] = []
-        for key in keys:
-            entry, name = entries[key], _Id(key, self._higher_versions.get(key, self._version))
-            lines += (_Delete(name),) if entry is None else (_Index(name), entry)
-        return json_encoder.encode_lines(lines)
+        usual = _VERSIONED % self._version
+        higher = {key: _VERSIONED % version for key, version in self._higher_versions.items()}
+        pieces: list[bytes] = []
+        for key, quoted in zip(keys, encoded(keys).texts, strict=True):
+            if (entry := entries[key]) is None:
+                pieces += b'{"delete":{"_id":', quoted, higher.get(key, usual)
+            else:
+                pieces += b'{"index":{"_id":', quoted, higher.get(key, usual), entry, b"\n"
+        return b"".join(pieces)
 
     def _send(self, path: str, keys: list[str], entries: Mapping[str, Entry]) -> None:
         body = self._lines(keys, entries)

@@ -8,7 +8,7 @@ import httpx
 import msgspec
 
 from cdc.apply.http.client import describe_failure, is_certificate_failure, open_client
-from cdc.apply.views.target import Busy, encode_json
+from cdc.apply.views.target import Busy
 from cdc.config.settings import ElasticsearchSettings
 from cdc.errors import CdcError, ConfigError, Outage
 
@@ -64,7 +64,7 @@ class SearchClient:
                 method,
                 path,
                 params=parameters,
-                content=body if is_lines or body is None else encode_json(body),
+                content=body if is_lines or body is None else msgspec.json.encode(body),
                 headers={"Content-Type": "application/x-ndjson" if is_lines else "application/json"},
             )
         except httpx.RequestError as error:

@@ -1,46 +1,82 @@
 """From rows to documents."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
-import pyjson5
+import msgspec
 import structlog
 
+from cdc.apply.search.attributes import attributes_in
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.found import Found, Row
-from cdc.apply.views.target import Entry, Rejected, encode_json
+from cdc.apply.views.found import Found, is_plain_text, typed
+from cdc.apply.views.json_rows import NULL, Cells, encode_json, encoded, json_cells, json_objects
+from cdc.apply.views.target import Entry, Rejected
+from cdc.mysql.results import Column
 
 log = structlog.get_logger()
 
-_is_long = re.compile(r"0|-?[1-9][0-9]{0,18}").fullmatch
-_MAX_NESTING = 16
+_LONG = rb"(?:0|-?[1-9][0-9]{0,18})"
+_are_longs = re.compile(rb"(?:%b\n)*+" % _LONG).fullmatch  # one call for a column, not one a value
+_quoted_long = re.compile(rb'"%b"' % _LONG).fullmatch
+_decode_lines = msgspec.json.Decoder(float_hook=Decimal).decode_lines
 
 
-def documents(spec: SearchViewSpec, found: Found, rejected: Rejected) -> dict[str, Entry]:
-    columns = dict(found.columns)
-    for name in columns.keys() & spec.numbers:
-        columns[name] = _as_numbers(columns[name])
-    rows = found._replace(columns=columns).rows()
-    for name, column in spec.attributes.items():
-        texts = [
-            value if type(value) is str or value is None else encode_json(value).decode()
-            for value in columns.get(column) or [None] * len(rows)
-        ]
-        # Neighbours often have the same.
-        parsed = {text: None if text is None else _attributes(text) for text in set(texts)}
-        for key, row, text in zip(found.keys, rows, texts, strict=True):
-            if (attributes := parsed[text]) is not None:
-                row[name] = attributes
-            elif text is not None and row.pop(column, None) is not None:
+def documents(
+    spec: SearchViewSpec, date_writers: Mapping[str, Callable[[Any], Any]], found: Found, rejected: Rejected
+) -> dict[str, Entry]:
+    fields = {name: json_cells(column) for name, column in found.columns.items()}
+    for name in fields.keys() & spec.numbers:
+        fields[name] = _as_numbers(fields[name])
+    left_out = _add_attributes(spec, found, fields)
+    for name in fields.keys() & date_writers.keys():
+        write, values = date_writers[name], _decode_lines(b"\n".join(fields[name].whole()))
+        fields[name] = encoded([None if value is None else write(value) for value in values])
+    return _one_for_each_key(found, json_objects(fields, left_out), rejected)
+
+
+def _as_numbers(cells: Cells) -> Cells:
+    """Text that spells a long as JSON would."""
+    if cells.lack_quotes and _are_longs(b"\n".join([*cells.texts, b""])):
+        return Cells(cells.texts)
+    return Cells([text[1:-1] if _quoted_long(text) else text for text in cells.whole()])
+
+
+def _add_attributes(spec: SearchViewSpec, found: Found, fields: dict[str, Cells]) -> dict[int, set[str]]:
+    """Returns the fields that rows must go without."""
+    left_out: dict[int, set[str]] = defaultdict(set)
+    for name, source in spec.attributes.items():
+        texts = _texts(found.columns[source]) if source in found.columns else [None] * len(found.keys)
+        objects = list(map(attributes_in, texts))
+        selected = fields[name].whole() if name in fields else None
+        for row in [row for row, each in enumerate(objects) if each is NULL]:
+            if selected:
+                objects[row] = selected[row]
+            else:
+                left_out[row].add(name)
+            if texts[row] is not None:
                 # Readers parse the text too, so it must not reach them either.
+                left_out[row].add(source)
+                key = found.keys[row]
                 log.warning(
-                    "left out a field that is not a JSON object", view=spec.name, key=key, field=column
+                    "left out a field that is not a JSON object", view=spec.name, key=key, field=source
                 )
-    return _one_for_each_key(found, rows, rejected)
+        fields[name] = Cells(objects)
+    return left_out
 
 
-def _one_for_each_key(found: Found, rows: list[Row], rejected: Rejected) -> dict[str, Entry]:
+def _texts(column: Column) -> list[Any]:
+    if is_plain_text(column):
+        return column.raw
+    return [
+        None if value is None else value.encode() if type(value) is str else encode_json(value)
+        for value in typed(column)
+    ]
+
+
+def _one_for_each_key(found: Found, rows: list[bytes], rejected: Rejected) -> dict[str, Entry]:
     by_key = dict(zip(found.keys, rows, strict=True))
     entries = dict(zip(found.asked, map(by_key.get, found.asked), strict=True))
     if len(by_key) < len(rows):
@@ -49,26 +85,3 @@ def _one_for_each_key(found: Found, rows: list[Row], rejected: Rejected) -> dict
                 del entries[key]
                 rejected[key] = f"the query gave {count} rows, and a document is one"
     return entries
-
-
-def _as_numbers(column: list[Any]) -> list[Any]:
-    """Text that spells a long as JSON would."""
-    return [int(value) if type(value) is str and _is_long(value) else value for value in column]
-
-
-def _attributes(text: str) -> dict[str, str] | None:
-    """All values become text: the first to arrive fixes a field's type for every later document."""
-    try:
-        parsed = pyjson5.decode(text, _MAX_NESTING)
-        if type(parsed) is not dict:
-            return None
-        found = {}
-        for name, value in parsed.items():
-            # A dot would nest the field, and a blank name fails the whole document.
-            if value is not None and name.strip():
-                found[name.replace(".", "_")] = value if type(value) is str else encode_json(value).decode()
-        if "\\" in text:
-            encode_json(found)  # an escape can spell half a character, which UTF-8 cannot hold
-    except (pyjson5.Json5Exception, ValueError):
-        return None
-    return found

@@ -1,12 +1,10 @@
 """An index as the server describes it, and the making of a new one."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from cdc.apply.search.client import Refusal, SearchClient
 from cdc.apply.search.dates import date_writer
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.found import Row
 from cdc.errors import ConfigError
 
 _MARK_FORMAT = 1
@@ -30,7 +28,7 @@ class Index:
             mapping = mapping.get(self.type, {})
         self.fields: dict[str, Any] = mapping.get("properties", {})
         self._meta: dict[str, Any] = mapping.get("_meta", {})
-        self._dates = {
+        self.date_writers = {
             name: date_writer(field)
             for name, field in self.fields.items()
             if field.get("type") in ("date", "date_nanos")
@@ -68,16 +66,6 @@ class Index:
             and all(field in _DYNAMIC_FIELDS for field in plain.values())
             and any(name in declared and declared[name] != field for name, field in plain.items())
         )
-
-    def adapted(self, documents: Mapping[str, Row | None]) -> Mapping[str, Row | None]:
-        """With times in the forms that its `date` fields accept."""
-        if not self._dates:
-            return documents
-        return {key: document and self.with_own_dates(document) for key, document in documents.items()}
-
-    def with_own_dates(self, document: Row) -> Row:
-        present = (name for name in self._dates if document.get(name) is not None)
-        return document | {name: self._dates[name](document[name]) for name in present}
 
     def mark_filled(self) -> None:
         self._meta = self._meta | _mark(self._spec.fingerprint())

@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -34,7 +35,7 @@ _INTEGER_BITS = {"long": 63, "integer": 31, "short": 15, "byte": 7, "unsigned_lo
 
 class _Stored(msgspec.Struct, gc=False):
     _id: str
-    _source: Entry = None
+    _source: msgspec.Raw = msgspec.Raw()
     error: Any = None
 
 
@@ -67,10 +68,10 @@ class SearchTarget(Target):
         self.look()
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
-        return documents(self.spec, found, rejected)
+        return documents(self.spec, self.index.date_writers if self.index else {}, found, rejected)
 
-    def as_stored(self, entry: Entry) -> Entry:
-        return super().as_stored(self.index.with_own_dates(entry) if self.index and entry else entry)
+    def content(self, entry: bytes) -> Any:
+        return msgspec.json.decode(entry)
 
     def look(self) -> bool:
         """Bring `index` and `rebuilding` up to date. Returns whether either is another than before."""
@@ -110,10 +111,11 @@ class SearchTarget(Target):
             destinations[self.rebuilding.name] = self.rebuilding
         started, now = time.monotonic(), self._clock()
         higher = {key: stored + 1 for key, stored in self._stored_versions.items() if stored >= now}
-        entries = read()
         bulk = Bulk(self.client, now, higher)
         for name, index in destinations.items():
-            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", index.adapted(entries))
+            # Each has its own date formats.
+            entries = read(partial(documents, self.spec, index.date_writers))
+            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", entries)
         self._stored_versions = bulk.stored_versions
         if self.look():
             if self.index and self.index.uuid != live.uuid and self.index.is_accidental:
@@ -125,7 +127,7 @@ class SearchTarget(Target):
             self.forget()  # someone may now mend the mapping
         return bulk.outcome
 
-    def fetch(self, keys: Sequence[str]) -> dict[str, Entry]:
+    def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         if self.index is None:
             self.look()
         if self.index is None or not (keys := [key for key in keys if key]):
@@ -135,7 +137,7 @@ class SearchTarget(Target):
         found = self.client.request("POST", f"/{path}", {"ids": keys}, form=_Fetched).docs
         if errors := [each.error for each in found if each.error]:
             raise self.client.failure(503, errors[0])
-        return {each._id: each._source for each in found if each._source is not None}
+        return {each._id: bytes(each._source) for each in found if each._source}
 
     def stored_keys(self) -> Iterator[list[str]]:
         return self._matching({"match_all": {}})

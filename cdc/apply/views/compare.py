@@ -17,8 +17,8 @@ _ABSENT: Any = object()
 class Difference(msgspec.Struct):
     key: str
     kind: Kind
-    expected: Entry = None
-    found: Entry = None
+    expected: Any = None
+    found: Any = None
     reason: str | None = None  # why it cannot be made right
     repaired: bool = False
 
@@ -38,14 +38,18 @@ def compare(view: View, keys: Sequence[str]) -> Comparison:
     if target.may_lack_entries:
         keys = list(stored)
     entries = view.entries(keys, unfit)
-    differences = {key: Difference(key, "unfit", None, stored.get(key), why) for key, why in unfit.items()}
+
+    def content(entry: Entry) -> Any:
+        return None if entry is None else target.content(entry)
+
+    differences = {
+        key: Difference(key, "unfit", None, content(stored.get(key)), why) for key, why in unfit.items()
+    }
     for key, entry in entries.items():
-        found = stored.get(key)
-        if entry == found or (entry is not None and (entry := target.as_stored(entry)) == found):
-            continue
-        is_nothing = entry is None or entry == target.nothing
-        kind: Kind = "missing" if found is None else "extra" if is_nothing else "stale"
-        differences[key] = Difference(key, kind, entry, found)
+        if entry != stored.get(key) and (expected := content(entry)) != (found := content(stored.get(key))):
+            is_nothing = entry in (None, target.nothing)
+            kind: Kind = "missing" if found is None else "extra" if is_nothing else "stale"
+            differences[key] = Difference(key, kind, expected, found)
     return Comparison(differences, list(stored))
 
 

@@ -1,28 +1,61 @@
 """What a view's query gave for some keys. It is held by column, as most of the work on it goes by column."""
 
-from collections.abc import Sequence
-from itertools import repeat
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+from pymysql.constants import FIELD_TYPE
+
+from cdc.mysql.results import Column
+from cdc.mysql.text import utf8
+
+T = TypeVar("T")
 Row = dict[str, Any]
+
+
+def _real(digits: bytes) -> float:
+    return float(digits.lstrip(b"0") or 0)  # ZEROFILL pads even a negative zero
+
+
+def _json(text: bytes) -> Any:
+    # MySQL 5.7 leaves these two unescaped in strings, and prints neither between them.
+    return msgspec.json.decode(utf8(text).replace("\n", "\\n").replace("\x1f", "\\u001f"))
+
+
+INTEGER_TYPES = {getattr(FIELD_TYPE, name) for name in ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")}
+_CONVERTERS: dict[int, Callable[[bytes], Any]] = {
+    **dict.fromkeys(INTEGER_TYPES, int),
+    FIELD_TYPE.FLOAT: _real,
+    FIELD_TYPE.DOUBLE: _real,
+    FIELD_TYPE.NEWDECIMAL: lambda digits: Decimal(digits.decode()),
+    FIELD_TYPE.BIT: int.from_bytes,
+    FIELD_TYPE.JSON: _json,
+}
 
 
 class Found(NamedTuple):
     asked: Sequence[str]
     keys: list[str]  # of each row. MySQL may also give rows of other spellings, or of a range's new keys.
-    columns: dict[str, list[Any]]
+    columns: dict[str, Column]
 
     def rows(self) -> list[Row]:
-        rows = list(map(dict.copy, repeat(dict.fromkeys(self.columns), len(self.keys))))
-        for name, column in self.columns.items():
-            for row, value in zip(rows, column, strict=True):
-                row[name] = value
-        return rows
+        values = zip(*map(typed, self.columns.values()), strict=True)
+        return [dict(zip(self.columns, row, strict=True)) for row in values]
 
-    def by_key(self) -> dict[str, list[Row]]:
-        """The rows of each key that was asked for, in the query's order."""
-        grouped: dict[str, list[Row]] = {key: [] for key in self.asked}
-        for key, row in zip(self.keys, self.rows(), strict=True):
+    def by_key(self, rows: Iterable[T]) -> dict[str, list[T]]:
+        """Its rows, in whatever form, for each key that was asked for and in the query's order."""
+        grouped: dict[str, list[T]] = {key: [] for key in self.asked}
+        for key, row in zip(self.keys, rows, strict=True):
             if key in grouped:
                 grouped[key].append(row)
         return grouped
+
+
+def typed(column: Column) -> list[Any]:
+    """Numbers and JSON are parsed. The rest is text, or bytes for binary types."""
+    return column.mapped(_CONVERTERS[column.type]) if column.type in _CONVERTERS else column.values()
+
+
+def is_plain_text(column: Column) -> bool:
+    return column.is_text and column.type not in _CONVERTERS

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from datetime import date
 from typing import Any
 
+from cdc.mysql.text import utf8
+
 Escape = Callable[[Any], str]
 
 
@@ -30,8 +32,8 @@ class KeyType:
         """An expression whose values are equal only if they are the same key."""
         return f"CAST(CONVERT({column} USING utf8mb4) AS BINARY)"
 
-    def from_selected(self, values: list[Any]) -> list[str]:
-        return list(map(bytes.decode, values))
+    def from_selected(self, values: list[bytes]) -> list[str]:
+        return list(map(utf8, values))
 
     def ordered(self, column: str) -> str:
         """An expression on which ORDER BY and `>` agree."""
@@ -74,7 +76,7 @@ class _Integer(KeyType):
     def selected(self, column: str) -> str:
         return column
 
-    def from_selected(self, values: list[Any]) -> list[str]:
+    def from_selected(self, values: list[bytes]) -> list[str]:
         return [f"{int(value)}" for value in values]  # ZEROFILL pads it
 
 
@@ -93,7 +95,7 @@ class _Binary(KeyType):
     def selected(self, column: str) -> str:
         return column
 
-    def from_selected(self, values: list[Any]) -> list[str]:
+    def from_selected(self, values: list[bytes]) -> list[str]:
         return [base64.b64encode(value).decode() for value in values]
 
 

@@ -3,12 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
 from functools import partial
 from typing import TypeVar
 
-import msgspec
-from pymysql.constants import ER, FIELD_TYPE
+from pymysql.constants import ER
 
 from cdc.apply.views.found import Found
 from cdc.apply.views.keys import KeyType, key_type
@@ -20,7 +18,8 @@ from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
 from cdc.errors import Outage
 from cdc.mysql.database import Database, QueryError, quote_name
-from cdc.mysql.results import Converters, Result
+from cdc.mysql.results import Result, concatenated
+from cdc.mysql.text import utf8
 
 S = TypeVar("S", bound=KeyedSql)
 
@@ -35,15 +34,6 @@ _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
 # One key, or one key's rows, can cause these: text that the column's character set lacks, a subquery
 # with two rows, a number out of range, bad JSON.
 _CAUSED_BY_DATA = {1242, 1267, 1270, 1271, 1300, 1366, 1525, 1690, 3140, 3141, 3146, 3158, 3854, 3988}
-_INTEGERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")
-_CONVERTERS: Converters = {
-    **{getattr(FIELD_TYPE, name): int for name in _INTEGERS},
-    FIELD_TYPE.FLOAT: float,
-    FIELD_TYPE.DOUBLE: float,
-    FIELD_TYPE.NEWDECIMAL: lambda digits: Decimal(digits.decode()),
-    FIELD_TYPE.BIT: int.from_bytes,
-    FIELD_TYPE.JSON: msgspec.json.decode,
-}
 
 
 class Run(list[str]):
@@ -97,13 +87,16 @@ class Source:
         self.page_size.note_read(len(keys), sum(each.size for each in results), time.monotonic() - started)
         if self.query.takes_many:
             [([*names, _], [*columns, selected], _)] = results
-            return Found(keys, self.key_type.from_selected(selected), dict(zip(names, columns, strict=True)))
-        found = Found(keys, [], {})
-        for key, (names, columns, _) in zip(keys, results, strict=True):
-            found.keys.extend([key] * len(columns[0]))
-            for name, column in dict(zip(names, columns, strict=True)).items():
-                found.columns.setdefault(name, []).extend(column)
-        return found
+            return Found(
+                keys, self.key_type.from_selected(selected.raw), dict(zip(names, columns, strict=True))
+            )
+        owners = [key for key, result in zip(keys, results, strict=True) for _ in result.columns[0].raw]
+        parts = zip(*(result.columns for result in results), strict=True)
+        return Found(
+            keys,
+            owners,
+            dict(zip(results[0].names if results else (), map(concatenated, parts), strict=True)),
+        )
 
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""
@@ -156,7 +149,7 @@ class Source:
 
     def now(self) -> str:
         """The server's wall clock, to the microsecond."""
-        return str(self._select("SELECT NOW(6)").columns[0][0])
+        return str(self._select("SELECT NOW(6)").rows()[0][0])
 
     def estimated_keys(self) -> int | None:
         """From the table's statistics, which know only of indexed columns."""
@@ -169,23 +162,19 @@ class Source:
     def _keys(self, clauses: str, modifier: str = "") -> list[str]:
         kind = self.key_type
         (selected,) = self._select(f"SELECT {modifier} {kind.selected(self._key)} {clauses}").columns
-        return kind.from_selected(selected)
+        return kind.from_selected(selected.raw)
 
     def _select(self, sql: str) -> Result:
         with self._errors():
-            return self.database.select(sql, converters=_CONVERTERS)
+            return self.database.select(sql)
 
     def _type_of(self, table: TablePattern, column: str) -> KeyType:
         read_at, columns = self._columns.get(table, (0.0, {}))
         # Asked again now and then, since a column can be retyped under a running daemon.
         if not columns or time.monotonic() - read_at > _COLUMNS_KEPT_SECONDS:
-            names, types, *_ = self._select(
-                f"SHOW COLUMNS FROM {quote_name(table.database, table.table)}"
-            ).columns
-            columns = {
-                name.lower(): text if isinstance(text, str) else text.decode()
-                for name, text in zip(names, types, strict=True)
-            }
+            shown = self._select(f"SHOW COLUMNS FROM {quote_name(table.database, table.table)}")
+            names, types = (column.mapped(utf8) for column in shown.columns[:2])
+            columns = dict(zip(map(str.lower, names), types, strict=True))
             self._columns[table] = time.monotonic(), columns
         if (column_type := columns.get(column.lower())) is None:
             raise Unanswerable(

@@ -3,19 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
-
-from cdc.apply.views.found import Found, Row
+from cdc.apply.views.found import Found
 from cdc.errors import Outage
 
-Entry = Any  # text, or lists and dicts that JSON can hold; None is "no entry"
-Read = Callable[[], Mapping[str, Entry]]
-Rejected = dict[str, str]  # keys that can never succeed as they are, with the reason
+T = TypeVar("T")
 
-json_encoder = msgspec.json.Encoder(decimal_format="number")
-encode_json = json_encoder.encode
+Entry = bytes | None  # as it is stored; None is "no entry"
+Rejected = dict[str, str]  # keys that can never succeed as they are, with the reason
+Render = Callable[[Found, Rejected], dict[str, Entry]]
+Read = Callable[[Render], Mapping[str, Entry]]
 
 
 class Unfit(Exception):
@@ -45,10 +43,12 @@ class Loss(NamedTuple):
     leaves_extras: bool  # entries may also be there that should not
 
 
-def key_by_key(found: Found, entry_of: Callable[[list[Row]], Entry], rejected: Rejected) -> dict[str, Entry]:
+def key_by_key(
+    rows_by_key: Mapping[str, list[T]], entry_of: Callable[[list[T]], Entry], rejected: Rejected
+) -> dict[str, Entry]:
     """`Target.render`, from a function that may raise `Unfit`."""
     entries = {}
-    for key, rows in found.by_key().items():
+    for key, rows in rows_by_key.items():
         try:
             entries[key] = entry_of(rows)
         except Unfit as error:
@@ -81,7 +81,7 @@ class Target(ABC):
         """
 
     @abstractmethod
-    def fetch(self, keys: Sequence[str]) -> dict[str, Entry]:
+    def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         """The stored entries of those keys that have one."""
 
     @abstractmethod
@@ -99,9 +99,9 @@ class Target(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def as_stored(self, entry: Entry) -> Entry:
-        """What `fetch` gives back for an entry."""
-        return msgspec.json.decode(encode_json(entry))
+    def content(self, entry: bytes) -> Any:
+        """What it means to a reader. Entries that differ only in spacing or order have the same."""
+        return entry.decode(errors="replace")
 
     def keys_holding(self, field: str, values: Sequence[str]) -> Iterator[list[str]]:
         """The keys of stored entries whose field has one of these values, if the target can tell."""

@@ -9,7 +9,7 @@ from cdc.apply.views.keys import KeyType
 from cdc.apply.views.paging import paged
 from cdc.apply.views.source import Run, Source, Unanswerable
 from cdc.apply.views.spec import AbsentTable, Join, ViewSpec
-from cdc.apply.views.target import Busy, Entry, Rejected
+from cdc.apply.views.target import Busy, Entry, Rejected, Render
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import ConfigError
@@ -77,7 +77,9 @@ class View:
         require_fields(self.spec, [join.field for join in self.spec.join if join.field], fields)
         self.target.probe(fields)
 
-    def entries(self, keys: Sequence[str], rejected: Rejected) -> dict[str, Entry]:
+    def entries(
+        self, keys: Sequence[str], rejected: Rejected, render: Render | None = None
+    ) -> dict[str, Entry]:
         """What the target should hold now. Keys that cannot have an entry go to `rejected`."""
         entries: dict[str, Entry] = {}
         if not isinstance(keys, Run):
@@ -86,7 +88,7 @@ class View:
             entries = {key: None for key in keys if not is_canonical(kind, key)}
             keys = [key for key in keys if key not in entries]
         for found in isolating(keys, lambda some: [self.source.read(some)], rejected):
-            entries |= self.target.render(found, rejected)
+            entries |= (render or self.target.render)(found, rejected)
         return entries
 
     def refresh(self, keys: Iterable[str]) -> Rejected:

@@ -1,7 +1,7 @@
 """Text in any of the servers' character sets, read as the server converts it to utf8mb4."""
 
-from cdc.binlog.charsets.decoding import text_decoder, utf8
+from cdc.binlog.charsets.decoding import text_decoder
 from cdc.binlog.charsets.names import canonical_name, charset_of, widest_character
 from cdc.binlog.charsets.storing import as_stored
 
-__all__ = ["as_stored", "canonical_name", "charset_of", "text_decoder", "utf8", "widest_character"]
+__all__ = ["as_stored", "canonical_name", "charset_of", "text_decoder", "widest_character"]

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cdc.binlog.charsets.names import canonical_name
 from cdc.errors import UnreadableEvent
+from cdc.mysql.text import utf8, with_surrogates
 
 Decoder = Callable[[bytes], str]
 
@@ -54,20 +55,13 @@ MULTI_BYTE_CODECS = {
 _UNICODE_CODECS = {"ucs2": "utf_16_be", "utf16": "utf_16_be", "utf16le": "utf_16_le", "utf32": "utf_32_be"}
 
 
-def utf8(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return _with_surrogates(raw, "utf_8")
-
-
 @cache
 def text_decoder(charset: str) -> Decoder:
     """The decoder raises UnicodeDecodeError for bytes that the server would not store."""
     if canonical_name(charset) in ("utf8mb3", "utf8mb4"):
         return utf8
     if charset in _UNICODE_CODECS:
-        return lambda raw: _with_surrogates(raw, _UNICODE_CODECS[charset])
+        return lambda raw: with_surrogates(raw, _UNICODE_CODECS[charset])
     if charset in SINGLE_BYTE_CODECS:
         return _single_byte(charset)
     if charset in MULTI_BYTE_CODECS:
@@ -80,12 +74,6 @@ def by_codec(character: bytes, codec: str) -> str:
         return character.decode(codec)
     except UnicodeDecodeError:
         return "?"
-
-
-def _with_surrogates(raw: bytes, codec: str) -> str:
-    """Servers store surrogates, which JSON cannot hold. A pair is its character and a lone one is U+FFFD."""
-    units = raw.decode(codec, "surrogatepass").encode("utf-16", "surrogatepass")
-    return units.decode("utf-16", "replace")
 
 
 def differences_of(charset: str) -> dict[bytes, str]:

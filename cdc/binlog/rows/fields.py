@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from cdc.binlog.charsets import canonical_name, text_decoder, utf8
+from cdc.binlog.charsets import canonical_name, text_decoder
 from cdc.binlog.cursor import Malformed
 from cdc.binlog.inflate import inflate_column
 from cdc.binlog.rows import temporal
@@ -15,6 +15,7 @@ from cdc.binlog.rows.numbers import decimal_reader, finite, shortest_float
 from cdc.binlog.shape import Column, Value
 from cdc.binlog.table_map import LoggedColumn, Wire, labels_of
 from cdc.errors import UnreadableEvent
+from cdc.mysql.text import utf8
 
 Convert = Callable[[Any], Value]
 

@@ -14,9 +14,9 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from cdc.binlog.charsets import utf8
 from cdc.binlog.rows.stepwise import Image, Slot
 from cdc.binlog.shape import Row
+from cdc.mysql.text import utf8
 
 ReadRows = Callable[[bytes, int, int], list[Row]]
 

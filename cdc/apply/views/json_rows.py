@@ -1,0 +1,74 @@
+"""Rows as JSON, made a column at a time. What MySQL sends is mostly JSON already, but for the quotes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from operator import mod
+from typing import Any, NamedTuple
+
+import msgspec
+from pymysql.constants import FIELD_TYPE
+
+from cdc.apply.views.found import INTEGER_TYPES, is_plain_text, typed
+from cdc.mysql.results import Column
+
+NULL = b"null"
+
+_encoder = msgspec.json.Encoder(decimal_format="number")
+encode_json = _encoder.encode
+
+_NEEDS_ESCAPING = (*range(0x20), *b'"\\')
+_without_zero_fill = partial(re.compile(rb"^0+(?=[0-9])").sub, b"")
+
+
+class Cells(NamedTuple):
+    """A column's values in JSON."""
+
+    texts: list[bytes]
+    lack_quotes: bool = False  # all are strings, which get them along with the rest of their row
+
+    def whole(self) -> list[bytes]:
+        return [b'"%b"' % text for text in self.texts] if self.lack_quotes else self.texts
+
+
+def json_cells(column: Column) -> Cells:
+    if column.type in INTEGER_TYPES or column.type == FIELD_TYPE.NEWDECIMAL:
+        digits = column.mapped(_without_zero_fill) if column.is_zero_filled else column.raw
+        return Cells([each or NULL for each in digits] if column.has_nulls else digits)
+    if is_plain_text(column) and not column.has_nulls and _stands_in_quotes(b" ".join(column.raw)):
+        return Cells(column.raw, lack_quotes=True)
+    return encoded(typed(column))
+
+
+def encoded(values: Sequence[Any]) -> Cells:
+    return Cells(_encoder.encode_lines(values).split(b"\n")[:-1])
+
+
+def json_objects(fields: Mapping[str, Cells], left_out: Mapping[int, set[str]] | None = None) -> list[bytes]:
+    """One for each row. `left_out` has, by a row's number, the fields that it goes without."""
+
+    @cache
+    def template(absent: frozenset[str]) -> bytes:
+        members, comma = [], b""
+        for name, cells in fields.items():
+            if name in absent:
+                members.append(b"%.0b")  # takes its value, and prints none of it
+            else:
+                label = encode_json(name).replace(b"%", b"%%")
+                members += comma, label, b':"%b"' if cells.lack_quotes else b":%b"
+                comma = b","
+        return b"{%b}" % b"".join(members)
+
+    columns = [cells.texts for cells in fields.values()]
+    templates = [template(frozenset())] * len(columns[0])
+    for row, names in (left_out or {}).items():
+        templates[row] = template(frozenset(names))
+    return list(map(mod, templates, zip(*columns, strict=True)))
+
+
+def _stands_in_quotes(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return not any(map(text.__contains__, _NEEDS_ESCAPING))
