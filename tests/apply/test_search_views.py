@@ -10,6 +10,7 @@ import pytest
 
 from cdc.apply.search import target as target_module
 from cdc.apply.search.attributes import attributes_in
+from cdc.apply.search.dates import date_writer
 from cdc.apply.views.compare import compare
 from cdc.errors import ConfigError, Outage
 from tests.apply.catalogue import count, document
@@ -114,6 +115,21 @@ def test_dates_are_written_as_an_existing_mapping_wants_them(catalogue, search, 
     request = {"size": 0, "aggs": {name: {"max": {"field": name}} for name in fields}}
     understood = search.post(f"/{index}/_search", json=request).json()["aggregations"]
     assert {each["value"] for each in understood.values()} == {MILLISECONDS}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "value", "written"),
+    [
+        ("d.M.yy '{h}' H", "2007-01-02 08:00:00", "2.1.07 {h} 8"),
+        ("HH:mm[:ss.SS]", "2027-01-02T08:00:01.987+08:00", "00:00:01.98"),
+        ("EEE yyyy", "2027-01-02", "2027-01-02"),
+        ("yyyy", "0000-00-00 00:00:00", None),
+        ("yyyy", "soon", "soon"),
+        ("yyyy", 10**30, 10**30),
+    ],
+)
+def test_a_time_that_cannot_be_put_in_its_format_is_left_to_the_server(pattern, value, written):
+    assert date_writer({"format": pattern})(value) == written
 
 
 def test_a_document_that_is_only_spelt_differently_is_no_difference(catalogue, search, index, open_view):

@@ -1,12 +1,10 @@
 """Filling and verifying the search view, and putting many products on sale at once."""
 
 import json
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 from tests.bench.harness import Result, at_least, benchmark, under
 from tests.bench.workloads import FIRST_ID, SPU, load_products, numbers, product_id
@@ -16,7 +14,7 @@ SKU = "changgou_goods.tb_sku"
 SKUS_PER_PRODUCT = 5
 FIRST_SKU = FIRST_ID + 10**9
 MEMORY_TARGET_MB = 150
-# As cdc sends them.
+# From 2,500 to 10,000 the size makes no difference to the server.
 DOCUMENTS_PER_BULK = 2500
 BULKS_IN_FLIGHT = 3
 TURNS = 3
@@ -91,30 +89,38 @@ def seconds_to_fill(shop, mappings, skus, fill):
     return seconds
 
 
-@contextmanager
-def cores_of_its_own(pid, others):
-    """Gives a process half of the cores, and the others the rest, as if it had a machine to itself."""
-
-    def confine(pids, cores):
-        for thread in (thread for each in pids for thread in Path(f"/proc/{each}/task").iterdir()):
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), cores)
-
-    cores = sorted(os.sched_getaffinity(0))
-    confine([pid], cores[len(cores) // 2 :])
-    confine(others, cores[: len(cores) // 2] or cores)
-    try:
-        yield
-    finally:
-        confine([pid, *others], cores)
+def make_irregular(shop):
+    """No two specs are alike, some text needs escaping, some values are NULL, and dates have a format."""
+    shop.mysql.execute(f"""
+        SET sql_log_bin = 0;
+        UPDATE {SKU} SET name = CONCAT(name, IF(sn % 7, '', ' 6.1"'), LEFT(MD5(sn), sn % 23)),
+            image = IF(sn % 5, image, NULL), category_id = IF(sn % 11, category_id, NULL),
+            update_time = IF(sn % 3, create_time + INTERVAL sn MINUTE, NULL),
+            spec = IF(sn % 13,
+                JSON_OBJECT('颜色', CONCAT('色', sn % 97), '内存', sn % 101, '批次', sn DIV 97), NULL)
+    """)
+    view = shop.path / "listeners/search.toml"
+    date = '{ type = "date", format = "yyyy-MM-dd HH:mm:ss" }'
+    view.write_text(f"{view.read_text()}createTime = {date}\nupdateTime = {date}\n")
 
 
 @benchmark(group="views")
 def sync_and_verify(bench):
     """`cdc sync` beside the same OpenSearch taking ready-made bulk bodies, then `cdc verify`."""
+    return fill_and_check(bench, "", lambda shop: None, at_least(0.7), at_least(1))
+
+
+@benchmark(group="views")
+def sync_and_verify_irregular(bench):
+    """The same, on a catalogue in which little repeats and much must be rewritten."""
+    return fill_and_check(bench, ", irregular", make_irregular, None, None)
+
+
+def fill_and_check(bench, label, prepare, sync_target, verify_target):
     skus = bench.size(500_000, multiple_of=SKUS_PER_PRODUCT)
     shop = shop_with_skus(bench, skus)
     shop.mysql.execute(f"UPDATE {SPU} SET is_marketable = '1'")
+    prepare(shop)
     peaks = {"sync": [], "verify": []}
 
     def run(command):
@@ -130,23 +136,15 @@ def sync_and_verify(bench):
     bodies = list(ready_made_bodies(shop, skus))
     mappings = shop.elasticsearch.get("/skuinfo/_mapping").json()["skuinfo"]["mappings"]
 
-    def best_rates(turns):
-        """The server goes on getting faster for minutes, so the sides take turns."""
-        fills = (lambda: run("sync"), send_bodies)
-        seconds = [[seconds_to_fill(shop, mappings, skus, fill) for fill in fills] for _ in range(turns)]
-        return [skus / min(each) for each in zip(*seconds, strict=True)]
-
-    sync_rate, ready_rate = best_rates(TURNS)
+    # The server goes on getting faster for minutes, so the sides take turns.
+    fills = (lambda: run("sync"), send_bodies)
+    seconds = [[seconds_to_fill(shop, mappings, skus, fill) for fill in fills] for _ in range(TURNS)]
+    sync_rate, ready_rate = (skus / min(each) for each in zip(*seconds, strict=True))
     verify_rate = skus / min(run("verify") for _ in range(TURNS))
-    yield Result("sync", "docs/s", sync_rate, "ready-made bulk bodies", ready_rate, at_least(0.7))
-    yield Result("verify", "docs/s", verify_rate, "sync", sync_rate, at_least(1))
-    with cores_of_its_own(shop.opensearch.pid, others=[os.getpid(), shop.mysql.pid]):
-        sync_rate, ready_rate = best_rates(1)
-    yield Result(
-        "sync, OpenSearch on cores of its own", "docs/s", sync_rate, "ready-made bulk bodies", ready_rate
-    )
+    yield Result(f"sync{label}", "docs/s", sync_rate, "ready-made bulk bodies", ready_rate, sync_target)
+    yield Result(f"verify{label}", "docs/s", verify_rate, "sync", sync_rate, verify_target)
     for command, megabytes in peaks.items():
-        yield Result(f"{command}: memory", "MB", max(megabytes), target=under(MEMORY_TARGET_MB))
+        yield Result(f"{command}{label}: memory", "MB", max(megabytes), target=under(MEMORY_TARGET_MB))
 
 
 def products_per_second_one_at_a_time(shop, count):

@@ -13,6 +13,7 @@ from redis.backoff import NoBackoff
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.retry import Retry
 
+from cdc.apply.views.paging import paged
 from cdc.config.settings import RedisSettings
 from cdc.errors import CdcError, ConfigError, Outage
 
@@ -69,7 +70,8 @@ class RedisClient:
         for call in calls:
             groups.setdefault(key_slot(call[0][0].encode()) if self.settings.cluster else 0, []).append(call)
         with self.commands() as client, client.pipeline(transaction=False) as pipeline:
-            for group in groups.values():
+            # Redis serves nobody else during a script, so a large group takes several.
+            for group in (page for whole in groups.values() for page in paged(whole)):
                 keys = [key for call in group for key in call[0]]
                 arguments = [argument for call in group for argument in call[1]]
                 # EVAL and not EVALSHA: a restart or failover leaves nothing to load again.

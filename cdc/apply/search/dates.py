@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-_EPOCH = datetime(1970, 1, 1)
+_EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
 _DEFAULT_FORMAT = "strict_date_optional_time||epoch_millis"
 _ISO = "yyyy-MM-dd'T'HH:mm:ss"
 _NAMED = {
@@ -30,39 +30,37 @@ _TOKEN = re.compile(r"'([^']*)'|([A-Za-z])\2*|[\[\]]")
 def date_writer(field: dict[str, Any]) -> Callable[[Any], Any]:
     """Takes epoch milliseconds, or a DATE or DATETIME as text, which is read as UTC."""
     formats = field.get("format", _DEFAULT_FORMAT).split("||")
+    takes_milliseconds, printed = "epoch_millis" in formats, _printer(formats[0].removeprefix("strict_"))
 
     def write(value: Any) -> Any:
-        if not isinstance(value, str) and "epoch_millis" in formats:
-            return value
-        if isinstance(value, str) and value.startswith("0000-00-00"):
-            return None
         try:
-            moment = datetime.fromisoformat(value) if isinstance(value, str) else _at(value)
-            return _written(moment, formats[0].removeprefix("strict_"))
+            if not isinstance(value, str):
+                return value if takes_milliseconds else printed(_EPOCH + _MILLISECOND * int(value))
+            if value.startswith("0000-00-00"):
+                return None
+            moment = datetime.fromisoformat(value)
+            return printed(moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
         except (ValueError, TypeError, OverflowError, KeyError):
             return value  # the server will say what it makes of it
 
     return write
 
 
-def _at(milliseconds: Any) -> datetime:
-    return _EPOCH + timedelta(milliseconds=int(milliseconds))
+def _printer(pattern: str) -> Callable[[datetime], str | int]:
+    if unit := {"epoch_millis": _MILLISECOND, "epoch_second": timedelta(seconds=1)}.get(pattern):
+        return lambda moment: (moment - _EPOCH) // unit
+    template = _TOKEN.sub(_placeholder, _NAMED.get(pattern, pattern).replace("{", "{{").replace("}", "}}"))
+    return lambda moment: template.format(moment, f"{moment.microsecond:06}000", moment.year % 100)
 
 
-def _written(moment: datetime, pattern: str) -> str | int:
-    moment = moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())
-    if unit := {"epoch_millis": timedelta(milliseconds=1), "epoch_second": timedelta(seconds=1)}.get(pattern):
-        return (moment - _EPOCH) // unit
-
-    def part(token: re.Match[str]) -> str:
-        letter, width = token[2], len(token[0])
-        if not letter:
-            return token[1] or ""
-        if letter == "S":
-            return f"{moment.microsecond:06}000"[:width]
-        if letter in "XZ":
-            return "Z" if letter == "X" else "+0000"
-        number = getattr(moment, _PARTS[letter])
-        return f"{number % 100 if width == 2 else number:0{width}}"
-
-    return _TOKEN.sub(part, _NAMED.get(pattern, pattern))
+def _placeholder(token: re.Match[str]) -> str:
+    letter, width = token[2], len(token[0])
+    if not letter:
+        return token[1] or ""
+    if letter == "S":
+        return f"{{1:.{width}}}"
+    if letter in "XZ":
+        return "Z" if letter == "X" else "+0000"
+    if letter not in _PARTS:
+        return "{unknown}"  # fails when it is filled, so that the value goes as it is
+    return "{2:02}" if letter in "yuY" and width == 2 else f"{{0.{_PARTS[letter]}:0{width}}}"

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 PAGE_SIZE = 1000
-_FIRST_KEYS, _FEWEST_KEYS, _MOST_KEYS = 100, 10, 2500
+_FIRST_KEYS, _FEWEST_KEYS, _MOST_KEYS = 100, 10, 5000
 # As MySQL sends them. On their way to a target they take about ten times that, which a daemon would keep.
 _DAEMON_PAGE_BYTES, COMMAND_PAGE_BYTES = 128 << 10, 1 << 20
 _QUICK_SECONDS = 0.5
