@@ -4,7 +4,6 @@ from typing import Annotated, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from cdc.canal.stored import EventFeed
 from cdc.config.address import Address
 from cdc.config.declarations import CanalOptions, ConsumerSpec, ListenerSpec, Pipeline, Selection
 from cdc.config.settings import HostAndPort
@@ -30,6 +29,8 @@ class CanalSpec(ConsumerSpec, Selection, CanalOptions):
         return [self.private_queue()]
 
     def own_listeners(self) -> list[ListenerSpec]:
+        from cdc.canal.stored import EventFeed
+
         keys = self.given((*Selection.model_fields, *CanalOptions.model_fields))
         return [self.own_listener(EventFeed, "changes", queue=self.private_queue(), **keys)]
 

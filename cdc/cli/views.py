@@ -1,5 +1,6 @@
 """What `cdc sync` and `cdc verify` share."""
 
+import gc
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,7 @@ def open_view(spec: "ViewSpec", pipeline: "Pipeline") -> "View":
 
     view = View(spec, pipeline)
     view.source.page_size.most_bytes = COMMAND_PAGE_BYTES
+    gc.freeze()  # the libraries are loaded. Looking through them for garbage would delay the exit by 50 ms.
     return view
 
 

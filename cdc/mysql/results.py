@@ -51,11 +51,20 @@ class Result(NamedTuple):
     def rows(self) -> list[tuple[Any, ...]]:
         return list(zip(*map(Column.values, self.columns), strict=True))
 
+    def by_name(self) -> dict[str, Column]:
+        return dict(zip(self.names, self.columns, strict=True))
 
-def concatenated(columns: Sequence[Column]) -> Column:
-    """Of one type."""
-    raw = [value for column in columns for value in column.raw]
-    return columns[0]._replace(raw=raw, has_nulls=any(column.has_nulls for column in columns))
+
+def concatenated(results: Sequence[Result]) -> Result:
+    """Of one or more statements with the same columns."""
+    columns = [
+        parts[0]._replace(
+            raw=[value for part in parts for value in part.raw],
+            has_nulls=any(part.has_nulls for part in parts),
+        )
+        for parts in zip(*(result.columns for result in results), strict=True)
+    ]
+    return Result(results[0].names, columns, sum(result.size for result in results))
 
 
 def select(connection: "pymysql.Connection[Any]", sql: str) -> Result:

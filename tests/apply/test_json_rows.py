@@ -29,8 +29,7 @@ def open_session(mysql_flavor, cleanup):
         database = cleanup.enter_context(Database(settings, session=[f"USE {session.database}"], text=True))
 
         def find(sql):
-            names, columns, _ = database.select(sql)
-            return Found([], [], dict(zip(names, columns, strict=True)))
+            return Found([], [], database.select(sql).by_name())
 
         return session, find
 

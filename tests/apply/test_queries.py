@@ -14,6 +14,11 @@ ROWS = [("a", 1), ("a", 2), ("a", 2), ("b", 5), ("A", 70), ("a ", 900)]
 QUERIES = {
     "SELECT n FROM {t} WHERE k = :k ORDER BY n DESC": True,
     "select * from {t} x where (x.`k`=:K and n > 1) order by 1; -- :other": True,
+    "SELECT n, K FROM {t} WHERE k = :k ORDER BY id": True,
+    "SELECT n AS k, x.k 'the key' FROM {t} x WHERE x.k = :k ORDER BY id": True,
+    "SELECT k AS ` padded`, n AS cdc_key FROM {t} WHERE k = :k ORDER BY id": True,
+    "SELECT x.*, k AS again FROM {t} x WHERE k = :k ORDER BY id": True,
+    "SELECT DISTINCT k FROM {t} WHERE k = :k": True,
     "SELECT DISTINCT n > 0 AS positive FROM {t} WHERE {t}.k = :k": True,
     "SELECT k, n, COUNT(*) AS c FROM {t} WHERE k = :k GROUP BY n ORDER BY n": True,
     "SELECT n, (SELECT MAX(n) FROM {t}) AS top, EXTRACT(YEAR FROM '2020-01-01') AS y FROM {t} "

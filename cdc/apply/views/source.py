@@ -60,6 +60,8 @@ class Source:
         self.database = Database(settings, session=_SESSION, timeout=_QUERY_SECONDS, text=True)
         self.query = self._parsed(Query, "query", spec.query, spec.key)
         self._reads_ranges = self.query.compares(spec.table.database, spec.table.table, spec.key)
+        # Each row's key is asked for as one more column, unless the query gives it anyway.
+        self._key_place = self.query.place_of_key() if self._reads_ranges else None
         self._table = quote_name(spec.table.database, spec.table.table)
         self._key = f"{self._table}.{quote_name(spec.key)}"
         self._columns: dict[TablePattern, tuple[float, dict[str, str]]] = {}
@@ -76,27 +78,26 @@ class Source:
     def statements(self, keys: Sequence[str]) -> list[str]:
         """The SQL that `read` sends for these keys."""
         kind = self.key_type
-        if self.query.takes_many:
-            condition = kind.between if isinstance(keys, Run) and self._reads_ranges else kind.among
-            return [self.query.for_many(lambda column: condition(column, keys), kind.selected)]
-        return [self.query.where(partial(kind.exactly, key=key)) for key in keys]
+        if not self.query.takes_many:
+            return [self.query.where(partial(kind.exactly, key=key)) for key in keys]
+        compare = kind.between if isinstance(keys, Run) and self._reads_ranges else kind.among
+        condition = partial(compare, keys=keys)
+        if self._key_place is None:
+            return [self.query.for_many(condition, kind.selected)]
+        return [self.query.where(condition)]
 
     def read(self, keys: Sequence[str]) -> Found:
         started = time.monotonic()
         results = [self._select(sql) for sql in self.statements(keys)]
         self.page_size.note_read(len(keys), sum(each.size for each in results), time.monotonic() - started)
         if self.query.takes_many:
-            [([*names, _], [*columns, selected], _)] = results
+            [(names, columns, _)] = results
+            selected = columns.pop() if self._key_place is None else columns[self._key_place]
             return Found(
-                keys, self.key_type.from_selected(selected.raw), dict(zip(names, columns, strict=True))
+                keys, self.key_type.from_selected(selected.raw), dict(zip(names, columns, strict=False))
             )
         owners = [key for key, result in zip(keys, results, strict=True) for _ in result.columns[0].raw]
-        parts = zip(*(result.columns for result in results), strict=True)
-        return Found(
-            keys,
-            owners,
-            dict(zip(results[0].names if results else (), map(concatenated, parts), strict=True)),
-        )
+        return Found(keys, owners, concatenated(results).by_name() if results else {})
 
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""

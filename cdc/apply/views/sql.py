@@ -6,6 +6,7 @@ the comparison `column = :name` replaced.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import sqlglot
 from sqlglot import exp
@@ -91,17 +92,22 @@ class Query(KeyedSql):
 
     def compares(self, database: str, table: str, column: str) -> bool:
         """Whether it is sure that the key is compared with this very column."""
-        placeholder = self._select and self._select.find(exp.Placeholder)
-        compared = placeholder and placeholder.parent and placeholder.parent.this
-        if not (
-            self._select and isinstance(compared, exp.Column) and compared.name.lower() == column.lower()
-        ):
+        compared = self._compared_column()
+        if not (self._select and compared and compared.name.lower() == column.lower()):
             return False
         return any(
             (each.db, each.name) == (database, table) and compared.table in ("", each.alias_or_name)
             for each in self._select.find_all(exp.Table)
             if each.parent_select is self._select
         )
+
+    def place_of_key(self) -> int | None:
+        """Where in its rows it selects the compared column itself, unless it merges rows."""
+        select, compared = self._select, self._compared_column()
+        if not (select and compared) or self._group_by or select.args.get("distinct"):
+            return None
+        counted = takewhile(lambda each: not each.is_star, select.expressions)
+        return next((place for place, each in enumerate(counted) if each.unalias() == compared), None)
 
     def for_many(self, condition: Callable[[str], str], key_of: Callable[[str], str]) -> str:
         """The rows of all keys that meet `condition(column)`, each with `key_of(column)` as a last value."""
@@ -115,6 +121,11 @@ class Query(KeyedSql):
         if self._group_by:
             edits.append((self._group_by.end + 1, self._group_by.end + 1, f" {column}, {_KEY_ALIAS}, "))
         return self._spliced(edits)
+
+    def _compared_column(self) -> exp.Column | None:
+        placeholder = self._select and self._select.find(exp.Placeholder)
+        compared = placeholder and placeholder.parent and placeholder.parent.this
+        return compared if isinstance(compared, exp.Column) else None
 
     def _outermost(self, kind: TokenType) -> Token | None:
         depth = 0
