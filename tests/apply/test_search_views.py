@@ -120,15 +120,15 @@ def test_dates_are_written_as_an_existing_mapping_wants_them(catalogue, search, 
 @pytest.mark.parametrize(
     ("pattern", "value", "written"),
     [
-        ("d.M.yy '{h}' H", "2007-01-02 08:00:00", "2.1.07 {h} 8"),
+        ("d.M.yy '%d' H", "2007-01-02 08:00:00", "2.1.07 %d 8"),
         ("HH:mm[:ss.SS]", "2027-01-02T08:00:01.987+08:00", "00:00:01.98"),
         ("EEE yyyy", "2027-01-02", "2027-01-02"),
-        ("yyyy", "0000-00-00 00:00:00", None),
+        ("EEE yyyy", "0000-00-00 00:00:00", None),
         ("yyyy", "soon", "soon"),
         ("yyyy", 10**30, 10**30),
     ],
 )
-def test_a_time_that_cannot_be_put_in_its_format_is_left_to_the_server(pattern, value, written):
+def test_a_time_is_put_in_its_format_or_left_to_the_server(pattern, value, written):
     assert date_writer({"format": pattern})(value) == written
 
 

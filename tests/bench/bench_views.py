@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
+from statistics import mean
 
 from tests.bench.harness import Result, at_least, benchmark, under
 from tests.bench.workloads import FIRST_ID, SPU, load_products, numbers, product_id
@@ -17,7 +18,7 @@ MEMORY_TARGET_MB = 150
 # From 2,500 to 10,000 the size makes no difference to the server.
 DOCUMENTS_PER_BULK = 2500
 BULKS_IN_FLIGHT = 3
-TURNS = 3
+TURNS = 5
 ONE_AT_A_TIME_SAMPLE = 200
 PATIENCE_SECONDS = 1800
 
@@ -139,9 +140,14 @@ def fill_and_check(bench, label, prepare, sync_target, verify_target):
     # The server goes on getting faster for minutes, so the sides take turns.
     fills = (lambda: run("sync"), send_bodies)
     seconds = [[seconds_to_fill(shop, mappings, skus, fill) for fill in fills] for _ in range(TURNS)]
-    sync_rate, ready_rate = (skus / min(each) for each in zip(*seconds, strict=True))
+    sync_seconds, ready_seconds = zip(*seconds, strict=True)
+    sync_rate, ready_rate = skus / min(sync_seconds), skus / min(ready_seconds)
     verify_rate = skus / min(run("verify") for _ in range(TURNS))
     yield Result(f"sync{label}", "docs/s", sync_rate, "ready-made bulk bodies", ready_rate, sync_target)
+    mean_rate, ready_mean_rate = skus / mean(sync_seconds), skus / mean(ready_seconds)
+    yield Result(
+        f"sync{label}, all turns", "docs/s", mean_rate, "ready-made bulk bodies", ready_mean_rate, sync_target
+    )
     yield Result(f"verify{label}", "docs/s", verify_rate, "sync", sync_rate, verify_target)
     for command, megabytes in peaks.items():
         yield Result(f"{command}{label}: memory", "MB", max(megabytes), target=under(MEMORY_TARGET_MB))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import Any
 
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
@@ -40,7 +41,7 @@ def date_writer(field: dict[str, Any]) -> Callable[[Any], Any]:
                 return None
             moment = datetime.fromisoformat(value)
             return printed(moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
-        except (ValueError, TypeError, OverflowError, KeyError):
+        except (ValueError, TypeError, OverflowError, AttributeError):
             return value  # the server will say what it makes of it
 
     return write
@@ -49,18 +50,25 @@ def date_writer(field: dict[str, Any]) -> Callable[[Any], Any]:
 def _printer(pattern: str) -> Callable[[datetime], str | int]:
     if unit := {"epoch_millis": _MILLISECOND, "epoch_second": timedelta(seconds=1)}.get(pattern):
         return lambda moment: (moment - _EPOCH) // unit
-    template = _TOKEN.sub(_placeholder, _NAMED.get(pattern, pattern).replace("{", "{{").replace("}", "}}"))
-    return lambda moment: template.format(moment, f"{moment.microsecond:06}000", moment.year % 100)
+    getters: list[Callable[[datetime], int]] = []
+
+    def placeholder(token: re.Match[str]) -> str:
+        letter, width = token[2], len(token[0])
+        if not letter:
+            return token[1] or ""
+        if letter in "XZ":
+            return "Z" if letter == "X" else "+0000"
+        getters.append(_getter(letter, width))
+        return f"%0{width}d"
+
+    template = _TOKEN.sub(placeholder, _NAMED.get(pattern, pattern).replace("%", "%%"))
+    return lambda moment: template % tuple([get(moment) for get in getters])
 
 
-def _placeholder(token: re.Match[str]) -> str:
-    letter, width = token[2], len(token[0])
-    if not letter:
-        return token[1] or ""
+def _getter(letter: str, width: int) -> Callable[[datetime], int]:
     if letter == "S":
-        return f"{{1:.{width}}}"
-    if letter in "XZ":
-        return "Z" if letter == "X" else "+0000"
-    if letter not in _PARTS:
-        return "{unknown}"  # fails when it is filled, so that the value goes as it is
-    return "{2:02}" if letter in "yuY" and width == 2 else f"{{0.{_PARTS[letter]}:0{width}}}"
+        return lambda moment: moment.microsecond * int(10**width) // 1_000_000
+    part = _PARTS.get(letter, "unknown")  # which no time has, so the value goes as it is
+    if part == "year" and width == 2:
+        return lambda moment: moment.year % 100
+    return attrgetter(part)
