@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pymysql
 from pymysql.connections import MySQLResult
-from pymysql.constants import COMMAND, FLAG
+from pymysql.constants import COMMAND
 
 from cdc.mysql.text import utf8
 
@@ -28,7 +28,7 @@ class Column(NamedTuple):
     has_nulls: bool
     type: int  # its code
     is_text: bool  # else binary. Numbers and dates come as text too.
-    is_zero_filled: bool
+    length: int  # as declared
     parse: Callable[[Any], Any] | None  # the connection's own for this type
 
     def mapped(self, convert: Callable[[bytes], Any]) -> list[Any]:
@@ -99,7 +99,7 @@ class _Reading(MySQLResult):
         values, nulls = _values(rows, count)
         with_nulls = {index % width for index in nulls}
         for number, (field, (encoding, parse)) in enumerate(zip(self.fields, self.converters, strict=True)):
-            kind = field.type_code, bool(encoding), bool(field.flags & FLAG.ZEROFILL), parse
+            kind = field.type_code, bool(encoding), field.length, parse
             self.columns.append(Column(values[number::width], number in with_nulls, *kind))
 
     def _payloads(self) -> Iterator[bytes]:

@@ -84,6 +84,20 @@ def test_numbers_keep_their_digits_and_lose_their_padding(open_session):
     ]
 
 
+@pytest.mark.parametrize("flavor", ["mysql-8.4", "mysql-5.7", "mariadb-10.11"])
+@pytest.mark.parametrize(
+    "form", ["{}", "MAX({})", "IFNULL({0}, {0})", "IF(TRUE, {}, NULL)", "(SELECT {} FROM t LIMIT 1)"]
+)
+def test_an_expression_gives_the_number_whatever_type_the_server_claims(open_session, flavor, form):
+    session, find = open_session(flavor)
+    session.run("""
+        CREATE TABLE t (padded DECIMAL(6, 2) ZEROFILL, flag BIT(1), bits BIT(12));
+        INSERT INTO t VALUES (1.5, 1, 65)
+    """)
+    columns = ", ".join(f"{form.format(name)} AS {name}" for name in ("padded", "flag", "bits"))
+    assert objects(find(f"SELECT {columns} FROM t")) == [b'{"padded":1.50,"flag":1,"bits":65}']
+
+
 def test_a_long_binary_value_inside_json_is_read_on_mysql_5_7(open_session):
     _, find = open_session("mysql-5.7")
     (row,) = objects(find("SELECT JSON_ARRAY(CAST(REPEAT('a', 60) AS BINARY)) AS list"))

@@ -138,6 +138,21 @@ def test_a_document_that_is_only_spelt_differently_is_no_difference(catalogue, s
     assert compare(open_view(), ["1"]) == ({}, ["1"])
 
 
+@pytest.mark.parametrize("source", [rb'{"name":"half \ud83d"}', b'{/* old */"name":"a"}'])
+def test_a_stored_document_that_is_not_valid_json_is_stale_and_hides_no_other(
+    catalogue, search, index, open_view, source
+):
+    catalogue(5).declare_view(f'index = "{index}"')
+    view, keys = open_view(), list("12345")
+    view.refresh(keys[:-1])
+    headers = {"Content-Type": "application/json"}
+    search.put(f"/{index}/_doc/2", content=source, headers=headers).raise_for_status()
+    differences = compare(view, keys).differences
+    assert {key: each.kind for key, each in differences.items()} == {"2": "stale", "5": "missing"}
+    view.refresh(differences)
+    assert not compare(view, keys).differences
+
+
 def test_items_answered_429_are_sent_again_alone(catalogue, project, search, index, http_target, open_view):
     forward, bulks = forwarding_to(search), []
 

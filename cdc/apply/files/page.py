@@ -44,9 +44,9 @@ class Page:
                     suggestion(unknown[0], ["rows", *fields]),
                 )
 
-    def render(self, rows: list[Row]) -> bytes:
+    def render(self, rows: list[Row]) -> bytes | None:
         try:
-            return self._template.render(rows[0], rows=rows).encode()
+            return self._template.render(rows[0], rows=rows).encode() if rows else None
         except Exception as error:  # an expression in a template can raise anything
             raise Unfit(f"the template {self._spec.template.name} failed: {error}") from None
 

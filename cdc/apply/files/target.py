@@ -30,6 +30,8 @@ _CAUSED_BY_THE_NAME = {errno.ENAMETOOLONG, errno.EISDIR, errno.EILSEQ}
 
 
 class FileTarget(Target):
+    holds_json = False
+
     def __init__(self, spec: FileViewSpec, pipeline: Pipeline) -> None:
         self.spec = spec
         self._folder = spec.folder
@@ -57,10 +59,7 @@ class FileTarget(Target):
             )
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
-        pages = self.spec.page
-        return key_by_key(
-            found.by_key(found.rows()), lambda rows: pages.render(rows) if rows else None, rejected
-        )
+        return key_by_key(found.by_key(found.rows()), self.spec.page.render, rejected)
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         outcome = Outcome()

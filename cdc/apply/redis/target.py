@@ -2,10 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
-
-import msgspec
 
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
@@ -35,6 +32,7 @@ class RedisTarget(Target):
         self.spec = spec
         self.client = RedisClient(pipeline.settings.redis)
         self.nothing = self._entry_of([])
+        self.holds_json = spec.shape != "value"
         self.on_demand = spec.on_demand
         self.may_lack_entries = spec.on_demand or spec.ttl is not None
         self._others = [
@@ -54,10 +52,10 @@ class RedisTarget(Target):
         self.loss()
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
-        if self.spec.shape == "value":
-            rows = _plain_values(next(iter(found.columns.values())))
-        else:
+        if self.holds_json:
             rows = json_objects({name: json_cells(column) for name, column in found.columns.items()})
+        else:
+            rows = _plain_values(next(iter(found.columns.values())))
         return key_by_key(found.by_key(rows), self._entry_of, rejected)
 
     def _entry_of(self, rows: list[Any]) -> Entry:
@@ -66,13 +64,6 @@ class RedisTarget(Target):
         if len(rows) > 1:
             raise Unfit(f'the query gave {len(rows)} rows, and shape = "{self.spec.shape}" holds one')
         return rows[0] if rows else None
-
-    def content(self, entry: bytes) -> Any:
-        if self.spec.shape != "value":
-            with suppress(ValueError, RecursionError):
-                if (content := msgspec.json.decode(entry)) is not None:
-                    return content
-        return super().content(entry)
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         if not self.on_demand:
@@ -100,7 +91,7 @@ class RedisTarget(Target):
         for page in paged(names):
             keys = [key for name in page if (key := self._own_key(name)) is not None]
             # A counter or a hash that an application keeps under the same prefix is not the view's.
-            kind = str if self.spec.shape == "value" else list | dict
+            kind = list | dict if self.holds_json else str
             yield [key for key, entry in self.fetch(keys).items() if isinstance(self.content(entry), kind)]
 
     def loss(self) -> Loss | None:

@@ -27,6 +27,10 @@ class Refusal(ConfigError):
         super().__init__(self.reason, "Check the view's `index`, `mapping` and `settings`.")
 
 
+class UnreadableReply(ConfigError):
+    """It is not the JSON that was expected."""
+
+
 class SearchClient:
     def __init__(self, settings: ElasticsearchSettings) -> None:
         self.name = f"Elasticsearch at {settings.address}"
@@ -111,8 +115,8 @@ class SearchClient:
             "Check that it is running and has disk to spare, and the host and port in [elasticsearch] url.",
         )
 
-    def _wrong_server(self) -> ConfigError:
-        return ConfigError(
+    def _wrong_server(self) -> UnreadableReply:
+        return UnreadableReply(
             f"{self.name} does not answer as Elasticsearch or OpenSearch does.",
             "Check the host, port and path in [elasticsearch] url.",
         )

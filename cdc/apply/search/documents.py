@@ -19,7 +19,7 @@ from cdc.mysql.results import Column
 log = structlog.get_logger()
 
 _LONG = rb"(?:0|-?[1-9][0-9]{0,18})"
-_are_longs = re.compile(rb"(?:%b\n)*+" % _LONG).fullmatch  # one call for a column, not one a value
+_other_than_long = re.compile(rb"\n(?!%b\n|\Z)" % _LONG).search  # one call for a column, not one a value
 _quoted_long = re.compile(rb'"%b"' % _LONG).fullmatch
 _decode_lines = msgspec.json.Decoder(float_hook=Decimal).decode_lines
 
@@ -39,7 +39,7 @@ def documents(
 
 def _as_numbers(cells: Cells) -> Cells:
     """Text that spells a long as JSON would."""
-    if cells.lack_quotes and _are_longs(b"\n".join([*cells.texts, b""])):
+    if cells.lack_quotes and not _other_than_long(b"\n".join([b"", *cells.texts, b""])):
         return Cells(cells.texts)
     return Cells([text[1:-1] if _quoted_long(text) else text for text in cells.whole()])
 

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from cdc.apply.search.bulk import Bulk
-from cdc.apply.search.client import SearchClient
+from cdc.apply.search.client import SearchClient, UnreadableReply
 from cdc.apply.search.documents import documents
 from cdc.apply.search.index import Index, create_index
 from cdc.apply.search.spec import SearchViewSpec
@@ -69,9 +69,6 @@ class SearchTarget(Target):
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
         return documents(self.spec, self.index.date_writers if self.index else {}, found, rejected)
-
-    def content(self, entry: bytes) -> Any:
-        return msgspec.json.decode(entry)
 
     def look(self) -> bool:
         """Bring `index` and `rebuilding` up to date. Returns whether either is another than before."""
@@ -133,8 +130,14 @@ class SearchTarget(Target):
         if self.index is None or not (keys := [key for key in keys if key]):
             return {}
         path = "/".join(filter(None, (self.spec.index, self.index.type, "_mget")))
-        # With no `filter_path`: the server spends more on filtering than we do on skipping.
-        found = self.client.request("POST", f"/{path}", {"ids": keys}, form=_Fetched).docs
+        try:
+            # With no `filter_path`: the server spends more on filtering than we do on skipping.
+            found = self.client.request("POST", f"/{path}", {"ids": keys}, form=_Fetched).docs
+        except UnreadableReply:
+            # A document is kept as it came, and another writer's may hold a comment, or half a character.
+            if len(keys) == 1:
+                return {keys[0]: b"a document that is not valid JSON"}
+            return self.fetch(keys[::2]) | self.fetch(keys[1::2])
         if errors := [each.error for each in found if each.error]:
             raise self.client.failure(503, errors[0])
         return {each._id: bytes(each._source) for each in found if each._source}

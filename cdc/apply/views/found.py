@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -23,13 +24,18 @@ def _json(text: bytes) -> Any:
     return msgspec.json.decode(utf8(text).replace("\n", "\\n").replace("\x1f", "\\u001f"))
 
 
+def _bits(count: int, raw: bytes) -> int:
+    """Of MAX(flag), say, a server sends the digits and calls them bits."""
+    number = int.from_bytes(raw)
+    return int(raw) if raw.isdigit() and (len(raw) != (count + 7) // 8 or number >> count) else number
+
+
 INTEGER_TYPES = {getattr(FIELD_TYPE, name) for name in ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")}
 _CONVERTERS: dict[int, Callable[[bytes], Any]] = {
     **dict.fromkeys(INTEGER_TYPES, int),
     FIELD_TYPE.FLOAT: _real,
     FIELD_TYPE.DOUBLE: _real,
     FIELD_TYPE.NEWDECIMAL: lambda digits: Decimal(digits.decode()),
-    FIELD_TYPE.BIT: int.from_bytes,
     FIELD_TYPE.JSON: _json,
 }
 
@@ -54,6 +60,8 @@ class Found(NamedTuple):
 
 def typed(column: Column) -> list[Any]:
     """Numbers and JSON are parsed. The rest is text, or bytes for binary types."""
+    if column.type == FIELD_TYPE.BIT:
+        return column.mapped(partial(_bits, column.length))
     return column.mapped(_CONVERTERS[column.type]) if column.type in _CONVERTERS else column.values()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from operator import mod
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _encoder = msgspec.json.Encoder(decimal_format="number")
 encode_json = _encoder.encode
 
 _NEEDS_ESCAPING = (*range(0x20), *b'"\\')
-_without_zero_fill = partial(re.compile(rb"^0+(?=[0-9])").sub, b"")
+_PADDING = re.compile(rb" 00*(?=[0-9])")
 
 
 class Cells(NamedTuple):
@@ -33,8 +33,10 @@ class Cells(NamedTuple):
 
 def json_cells(column: Column) -> Cells:
     if column.type in INTEGER_TYPES or column.type == FIELD_TYPE.NEWDECIMAL:
-        digits = column.mapped(_without_zero_fill) if column.is_zero_filled else column.raw
-        return Cells([each or NULL for each in digits] if column.has_nulls else digits)
+        digits = [each or NULL for each in column.raw] if column.has_nulls else column.raw
+        # Not by the ZEROFILL flag, which an expression over such a column may lack.
+        is_padded = _PADDING.search(line := b" ".join([b"", *digits]))
+        return Cells(_PADDING.sub(b" ", line).split() if is_padded else digits)
     if is_plain_text(column) and not column.has_nulls and _stands_in_quotes(b" ".join(column.raw)):
         return Cells(column.raw, lack_quotes=True)
     return encoded(typed(column))

@@ -15,6 +15,7 @@ from cdc.state.store import DamagedState, Document
 log = structlog.get_logger()
 
 _SAVE_SECONDS = 1
+_WITNESSES_ASKED = 100  # if none of them has an entry, the next save asks again
 
 
 class SyncProgress(Document):
@@ -44,7 +45,7 @@ class ResumableSync:
             # A key that was refused must come up again, so nothing after it counts as done.
             may_save = may_save and not step.rejected
             if may_save and step.resume_after is not None and time.monotonic() - saved_at > _SAVE_SECONDS:
-                witness = witness or next(iter(view.target.fetch(step.keys)), None)
+                witness = witness or next(iter(view.target.fetch(step.keys[:_WITNESSES_ASKED])), None)
                 may_save = self._save(
                     SyncProgress(self._declaration, step.resume_after, self.keys_done, witness)
                 )

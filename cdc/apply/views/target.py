@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from cdc.apply.views.found import Found
 from cdc.errors import Outage
@@ -60,6 +63,7 @@ class Target(ABC):
     """One thread at a time may use it. Other threads and processes write through their own."""
 
     nothing: Entry = None  # the entry of a key with no rows
+    holds_json = True  # else text
     on_demand = False  # a change only drops the entry; a reader loads it
     may_lack_entries = False  # a missing entry is no fault
     is_shared = True  # others keep things there, so an entry is the view's only if a row could have its key
@@ -100,7 +104,11 @@ class Target(ABC):
     def close(self) -> None: ...
 
     def content(self, entry: bytes) -> Any:
-        """What it means to a reader. Entries that differ only in spacing or order have the same."""
+        """What it means to a reader. JSON that differs only in spacing or order has the same."""
+        if self.holds_json:
+            with suppress(ValueError, RecursionError):
+                if (content := msgspec.json.decode(entry)) is not None:
+                    return content
         return entry.decode(errors="replace")
 
     def keys_holding(self, field: str, values: Sequence[str]) -> Iterator[list[str]]:
