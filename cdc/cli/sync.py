@@ -69,7 +69,7 @@ def _fill(
     fill = ResumableSync(view, restart=restart)
     if fill.keys_done:
         click.echo(f"{name}: resuming after {counted(fill.keys_done)}")
-    with progress_bar(name, view.source.estimated_keys()) as show, closing(fill.steps(rate)) as steps:
+    with progress_bar(name, view.source.keys.estimated_count()) as show, closing(fill.steps(rate)) as steps:
         for step in steps:
             show(fill.keys_done)
             if on_rejected and step.rejected:

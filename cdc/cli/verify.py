@@ -44,7 +44,7 @@ def command(name: str | None, repair: bool, as_json: bool, rate: float | None) -
                 continue
             view.probe()
             verification = Verification(view, repair=repair, rate=rate)
-            with progress_bar(spec.name, view.source.estimated_keys()) as show:
+            with progress_bar(spec.name, view.source.keys.estimated_count()) as show:
                 for difference in verification.differences(show):
                     printer.difference(spec.name, difference)
         printer.summary(spec.name, verification)

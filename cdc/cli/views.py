@@ -42,6 +42,8 @@ def open_view(spec: "ViewSpec", pipeline: "Pipeline") -> "View":
 
     view = View(spec, pipeline)
     view.source.page_size.most_bytes = COMMAND_PAGE_BYTES
+    # Once glibc has freed a block this large, it keeps one page's memory for the next.
+    bytes(16 * COMMAND_PAGE_BYTES)
     gc.freeze()  # the libraries are loaded. Looking through them for garbage would delay the exit by 50 ms.
     return view
 

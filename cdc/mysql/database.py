@@ -81,8 +81,7 @@ class Database:
         return rows[0][0] if rows else None
 
     def dicts(self, sql: str, arguments: Arguments = None) -> list[dict[str, Any]]:
-        result = self.select(sql, arguments)
-        return [dict(zip(result.names, row, strict=True)) for row in result.rows()]
+        return self.select(sql, arguments).dicts()
 
     def literal(self, value: object) -> str:
         return str(self.connection().escape(value))

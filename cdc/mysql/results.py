@@ -51,6 +51,9 @@ class Result(NamedTuple):
     def rows(self) -> list[tuple[Any, ...]]:
         return list(zip(*map(Column.values, self.columns), strict=True))
 
+    def dicts(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.names, row, strict=True)) for row in self.rows()]
+
     def by_name(self) -> dict[str, Column]:
         return dict(zip(self.names, self.columns, strict=True))
 

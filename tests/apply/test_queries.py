@@ -86,7 +86,7 @@ def test_a_page_is_read_as_a_range_only_on_the_keys_own_column(mysql, database, 
     for column, is_range in (("t.k", True), ("n.k", False)):
         joined = f"{{t}} JOIN {database}.numbered n USING (k)"
         source = view_of(f"SELECT n.k FROM {joined} WHERE {column} = :k").source
-        (page,) = source.walk()
+        (page,) = source.keys.walk()
         assert ("BETWEEN" in source.statements(page)[0]) == is_range
         assert rows_by_key(source, page) == {key: [{"k": int(key)}] for key in ("10", "2", "9")}
 
@@ -126,9 +126,9 @@ def test_the_walk_visits_each_key_once_across_pages(
     rows = ", ".join(f"({value})" for value in values.split(","))
     mysql.execute(f"CREATE TABLE {database}.t (k {column}); INSERT INTO {database}.t VALUES {rows}")
     source = view_of("SELECT 1 AS one FROM {t} WHERE k = :k").source
-    assert sorted(key for page in source.walk() for key in page) == sorted(keys)
+    assert sorted(key for page in source.keys.walk() for key in page) == sorted(keys)
     assert all(rows_by_key(source, keys).values())
-    assert all(all(rows_by_key(source, page).values()) for page in source.walk())
+    assert all(all(rows_by_key(source, page).values()) for page in source.keys.walk())
 
 
 def test_values_keep_their_types_and_decimals_their_digits(mysql, database, view_of, cache):

@@ -5,8 +5,11 @@ import subprocess
 import threading
 import time
 
+import pytest
+
 from cdc.apply.search.rebuild import Rebuild
 from cdc.apply.views.sync import sync
+from cdc.apply.views.table_keys import Span
 from tests.apply.catalogue import count, document
 from tests.apply.test_search_views import forwarding_to
 from tests.support.waiting import wait_for_value, wait_until
@@ -143,6 +146,78 @@ def test_a_stop_does_not_wait_for_a_fill_that_hangs(
     http_target.default = forward
     project.start()
     wait_for_value(lambda: count(search, index), 3)
+
+
+def deletions(search, index):
+    return search.get(f"/{index}/_stats").json()["_all"]["primaries"]["indexing"]["delete_total"]
+
+
+@pytest.mark.parametrize("products", [99, 100, 2000])
+def test_an_empty_index_is_sent_only_the_keys_that_have_rows(catalogue, search, index, open_view, products):
+    shop = catalogue(products)
+    shop.declare(f"""
+        [view.product]
+        table = "shop.product"
+        key = "id"
+        index = "{index}"
+        query = "SELECT name FROM shop.product WHERE id = :id AND brand_id = 1"
+    """)
+    steps = list(sync(open_view(), remove_extras=True))
+    assert sum(step.size for step in steps) == products
+    assert steps[-1].resume_after == str(products)
+    assert count(search, index) == (products + 1) // 2
+    spans = sum(step.size for step in steps if isinstance(step.keys, Span))
+    assert spans >= min(products // 100 * 100, 400)
+    assert deletions(search, index) == (products - spans) // 2
+
+    shop.execute("UPDATE product SET brand_id = 2 WHERE id = 51")
+    list(sync(open_view(), remove_extras=False))
+    assert document(search, index, 51) is None
+
+
+def test_keys_that_repeat_are_counted_once_in_an_empty_index(catalogue, search, index, open_view):
+    shop = catalogue(500)
+    shop.execute("UPDATE product SET views = id % 150; ALTER TABLE product ADD UNIQUE (views, id)")
+    shop.declare(f"""
+        [view.product]
+        table = "shop.product"
+        key = "views"
+        index = "{index}"
+        query = "SELECT COUNT(*) AS products FROM shop.product WHERE views = :views GROUP BY views"
+    """)
+    assert sum(step.size for step in sync(open_view(), remove_extras=True)) == count(search, index) == 150
+
+
+def test_a_key_that_mysql_refuses_is_singled_out_of_a_span(catalogue, search, index, open_view):
+    catalogue(100).declare_view(f'index = "{index}"', "JSON_LENGTH(IF(id = 50, '{', '[]')) AS n")
+    view = open_view()
+    assert list(view.refresh(Span("1", "100", 100))) == ["50"]
+    assert count(search, index) == 99
+
+
+@pytest.mark.parametrize("trouble", ["the index is replaced", "the server is busy after the write"])
+def test_a_span_that_is_written_again_loses_the_rows_that_went_meanwhile(
+    catalogue, project, search, index, http_target, open_view, trouble
+):
+    shop, forward, bulks = catalogue(5), forwarding_to(search), []
+
+    def troubled(request):
+        if not request.path.endswith("_bulk") or bulks:
+            return forward(request)
+        bulks.append(request)
+        shop.execute("DELETE FROM product WHERE id = 3")
+        if trouble == "the index is replaced":
+            search.delete(f"/{index}").raise_for_status()
+            search.put(f"/{index}").raise_for_status()
+            return forward(request)
+        forward(request)
+        return 429
+
+    http_target.default = troubled
+    project.use(elasticsearch=http_target)
+    shop.declare_view(f'index = "{index}"')
+    assert open_view().refresh(Span("1", "5", 5)) == {}
+    assert [key for key in range(1, 6) if document(search, index, key)] == [1, 2, 4, 5]
 
 
 def test_refused_keys_are_listed_and_fail_the_command(catalogue, project, search, index):

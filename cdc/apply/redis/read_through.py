@@ -29,7 +29,7 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
     def read(render: Render) -> dict[str, Entry]:
         entry = view.entries([key], {}, render).get(key, nothing)
         # A query such as COUNT(*) has a row for any key at all.
-        is_real = entry != nothing and (source.query.takes_many or bool(source.existing([key])))
+        is_real = entry != nothing and (source.query.takes_many or bool(source.keys.existing([key])))
         answers.append(Answer(entry, is_real))
         return {key: entry} if is_real else {}
 

@@ -80,7 +80,7 @@ def _import_all(view: "View") -> str:
 
     keys = rejected = 0
     for step in sync(view, remove_extras=True):
-        keys, rejected = keys + len(step.keys), rejected + len(step.rejected)
+        keys, rejected = keys + step.size, rejected + len(step.rejected)
     if rejected:
         raise CdcError(f"{rejected} of {keys} keys were refused. `cdc sync {view.spec.name}` says why.")
     return f"{keys} keys imported"

@@ -22,12 +22,14 @@ from cdc.apply.search.index import Index, create_index
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.views.found import Found
 from cdc.apply.views.paging import PAGE_SIZE, paged
+from cdc.apply.views.table_keys import Run
 from cdc.apply.views.target import Entry, Loss, Outcome, Read, Rejected, Target
 from cdc.apply.views.view import require_fields
 from cdc.config.settings import ElasticsearchSettings
 from cdc.errors import CdcError, Outage
 
 _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
+_LOOK_STANDS_SECONDS = 0.05
 _SCROLL_KEPT = "30m"
 _SCROLL_SIZE = 5 * PAGE_SIZE
 _INTEGER_BITS = {"long": 63, "integer": 31, "short": 15, "byte": 7, "unsigned_long": 64}
@@ -45,6 +47,7 @@ class _Fetched(msgspec.Struct):
 
 class SearchTarget(Target):
     is_shared = False
+    takes_spans = True
 
     def __init__(
         self, spec: SearchViewSpec, settings: ElasticsearchSettings, clock: Callable[[], int]
@@ -56,6 +59,7 @@ class SearchTarget(Target):
         self.rebuilding: Index | None = None
         self._clock = clock
         self._uuids: set[str] | None = None
+        self._look_stands_until = 0.0
         self._stored_versions: dict[str, int] = {}
         self._watched_uuid: str | None = None
 
@@ -102,26 +106,31 @@ class SearchTarget(Target):
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         # The live index goes by the view's name for it, which outlasts the end of a rebuild.
-        live = self.ensure_index()
+        # Any earlier look is safe, given the one that follows. An old one would only waste more writes.
+        live = (
+            self.index if self.index and time.monotonic() < self._look_stands_until else self.ensure_index()
+        )
         destinations = {self.spec.index: live}
         if self.rebuilding:
             destinations[self.rebuilding.name] = self.rebuilding
         started, now = time.monotonic(), self._clock()
         higher = {key: stored + 1 for key, stored in self._stored_versions.items() if stored >= now}
         bulk = Bulk(self.client, now, higher)
-        for name, index in destinations.items():
-            # Each has its own date formats.
-            entries = read(partial(documents, self.spec, index.date_writers))
-            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", entries)
+        # Each index has its own date formats.
+        entries = [read(partial(documents, self.spec, index.date_writers)) for index in destinations.values()]
+        for (name, index), own in zip(destinations.items(), entries, strict=True):
+            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", own)
         self._stored_versions = bulk.stored_versions
         if self.look():
             if self.index and self.index.uuid != live.uuid and self.index.is_accidental:
                 self.client.request("DELETE", f"/{self.index.name}", absent=[404])
-            return Outcome(again=set(keys))
+            return Outcome(again=set().union(*entries))
         if time.monotonic() - started > _TOMBSTONES_TRUSTED_SECONDS:
             bulk.outcome.again.update(bulk.created())
         if bulk.outcome.rejected:
             self.forget()  # someone may now mend the mapping
+        elif isinstance(keys, Run):  # the next page of a fill follows at once
+            self._look_stands_until = time.monotonic() + _LOOK_STANDS_SECONDS
         return bulk.outcome
 
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:

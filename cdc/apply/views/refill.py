@@ -77,7 +77,7 @@ class Refiller(Consumer):
             for step in sync(view, remove_extras=remove_extras, after=after):
                 self.park(dead_letters(self._spec, step.rejected))
                 self._interrupted = in_hand, step.resume_after
-                metrics.KEYS.labels(self.name).inc(len(step.keys))
+                metrics.KEYS.labels(self.name).inc(step.size)
         seconds = time.monotonic() - started
         if seconds > _LONG_PASS_SECONDS:
             self._served = {delivery.message_id for delivery in batch.deliveries if delivery.message_id}

@@ -40,7 +40,7 @@ class ResumableSync:
         after, witness = (saved.after, saved.witness) if saved else (None, None)
         saved_at, may_save = time.monotonic(), True
         for step in sync(view, remove_extras=True, after=after, rate=rate):
-            self.keys_done += len(step.keys)
+            self.keys_done += step.size
             yield step
             # A key that was refused must come up again, so nothing after it counts as done.
             may_save = may_save and not step.rejected

@@ -1,4 +1,4 @@
-"""The MySQL side of a view: its keys, and the present rows of any of them."""
+"""The MySQL side of a view: the present rows of any of its keys."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from cdc.apply.views.keys import KeyType, key_type
 from cdc.apply.views.paging import PageSize
 from cdc.apply.views.spec import Join, ViewSpec
 from cdc.apply.views.sql import KeyedSql, Query
+from cdc.apply.views.table_keys import Run, Span, TableKeys, key_count
 from cdc.config.declarations import TablePattern
 from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
@@ -36,10 +37,6 @@ _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
 _CAUSED_BY_DATA = {1242, 1267, 1270, 1271, 1300, 1366, 1525, 1690, 3140, 3141, 3146, 3158, 3854, 3988}
 
 
-class Run(list[str]):
-    """All of a table's keys from the first to the last, which MySQL can read as one range."""
-
-
 class Unanswerable(Outage):
     """The view does not fit the database as it is now. A migration or restore may be half done."""
 
@@ -59,11 +56,12 @@ class Source:
         self.page_size = PageSize()
         self.database = Database(settings, session=_SESSION, timeout=_QUERY_SECONDS, text=True)
         self.query = self._parsed(Query, "query", spec.query, spec.key)
-        self._reads_ranges = self.query.compares(spec.table.database, spec.table.table, spec.key)
+        compares_own_key = self.query.compares(spec.table.database, spec.table.table, spec.key)
+        self.reads_ranges = compares_own_key and self.query.takes_many
         # Each row's key is asked for as one more column, unless the query gives it anyway.
-        self._key_place = self.query.place_of_key() if self._reads_ranges else None
+        self._key_place = self.query.place_of_key() if compares_own_key else None
+        self.keys = TableKeys(self)
         self._table = quote_name(spec.table.database, spec.table.table)
-        self._key = f"{self._table}.{quote_name(spec.key)}"
         self._columns: dict[TablePattern, tuple[float, dict[str, str]]] = {}
 
     @property
@@ -80,7 +78,7 @@ class Source:
         kind = self.key_type
         if not self.query.takes_many:
             return [self.query.where(partial(kind.exactly, key=key)) for key in keys]
-        compare = kind.between if isinstance(keys, Run) and self._reads_ranges else kind.among
+        compare = kind.between if isinstance(keys, Run) and self.reads_ranges else kind.among
         condition = partial(compare, keys=keys)
         if self._key_place is None:
             return [self.query.for_many(condition, kind.selected)]
@@ -88,20 +86,22 @@ class Source:
 
     def read(self, keys: Sequence[str]) -> Found:
         started = time.monotonic()
-        results = [self._select(sql) for sql in self.statements(keys)]
-        self.page_size.note_read(len(keys), sum(each.size for each in results), time.monotonic() - started)
+        results = [self.select(sql) for sql in self.statements(keys)]
+        self.page_size.note_read(
+            key_count(keys), sum(each.size for each in results), time.monotonic() - started
+        )
         if self.query.takes_many:
             [(names, columns, _)] = results
             selected = columns.pop() if self._key_place is None else columns[self._key_place]
-            return Found(
-                keys, self.key_type.from_selected(selected.raw), dict(zip(names, columns, strict=False))
-            )
+            owners = self.key_type.from_selected(selected.raw)
+            asked = owners if isinstance(keys, Span) else keys
+            return Found(asked, owners, dict(zip(names, columns, strict=False)))
         owners = [key for key, result in zip(keys, results, strict=True) for _ in result.columns[0].raw]
         return Found(keys, owners, concatenated(results).by_name() if results else {})
 
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""
-        return self._select(self.query.where(lambda column: f"{column} IN (NULL)")).names
+        return self.select(self.query.where(lambda column: f"{column} IN (NULL)")).names
 
     def unwatched_tables(self) -> list[str]:
         """Tables that the query names and the declaration does not. Those under an SQL view are unseen."""
@@ -112,29 +112,6 @@ class Source:
         return sorted(
             str(each) for each in others if self.database.value(is_stored, (each.database, each.table))
         )
-
-    def walk(self, condition: str | None = None, after: str | None = None) -> Iterator[list[str]]:
-        """The keys of the table's rows that meet `condition`, in pages. A page's last key resumes."""
-        page_of = list if condition else Run
-        while True:
-            kind, size = self.key_type, self.page_size.keys
-            ordered = kind.ordered(self._key)
-            rows = f"FROM {self._table} WHERE ({condition or 'TRUE'}) AND {ordered}"
-            rest = "IS NOT NULL" if after is None else f"> {kind.literal(after)}"
-            page = self._keys(f"{rows} {rest} ORDER BY {ordered} LIMIT {size}")
-            if len(page) < size:
-                if page:
-                    yield page_of(dict.fromkeys(page))
-                return
-            after = page[-1]
-            # The page may have ended among spellings that MySQL equates, and `>` would skip the others.
-            page += self._keys(f"{rows} = {kind.literal(after)}", "DISTINCT")
-            yield page_of(dict.fromkeys(page))
-
-    def existing(self, keys: Sequence[str]) -> set[str]:
-        """Those that a row of the table has."""
-        condition = self.key_type.among(self._key, keys)
-        return set(self._keys(f"FROM {self._table} WHERE {condition}", "DISTINCT")).intersection(keys)
 
     def joined_to(self, join: Join, values: Sequence[str]) -> str:
         """A condition on the view's table: the rows that these values of the join's column lead to."""
@@ -150,22 +127,9 @@ class Source:
 
     def now(self) -> str:
         """The server's wall clock, to the microsecond."""
-        return str(self._select("SELECT NOW(6)").rows()[0][0])
+        return str(self.select("SELECT NOW(6)").rows()[0][0])
 
-    def estimated_keys(self) -> int | None:
-        """From the table's statistics, which know only of indexed columns."""
-        with self._errors():
-            indexes = self.database.dicts(f"SHOW INDEX FROM {self._table}")
-        leading = (each for each in indexes if each["Seq_in_index"] == "1")
-        counts = (each["Cardinality"] for each in leading if each["Column_name"] == self.spec.key)
-        return int(next(counts, None) or 0) or None
-
-    def _keys(self, clauses: str, modifier: str = "") -> list[str]:
-        kind = self.key_type
-        (selected,) = self._select(f"SELECT {modifier} {kind.selected(self._key)} {clauses}").columns
-        return kind.from_selected(selected.raw)
-
-    def _select(self, sql: str) -> Result:
+    def select(self, sql: str) -> Result:
         with self._errors():
             return self.database.select(sql)
 
@@ -173,7 +137,7 @@ class Source:
         read_at, columns = self._columns.get(table, (0.0, {}))
         # Asked again now and then, since a column can be retyped under a running daemon.
         if not columns or time.monotonic() - read_at > _COLUMNS_KEPT_SECONDS:
-            shown = self._select(f"SHOW COLUMNS FROM {quote_name(table.database, table.table)}")
+            shown = self.select(f"SHOW COLUMNS FROM {quote_name(table.database, table.table)}")
             names, types = (column.mapped(utf8) for column in shown.columns[:2])
             columns = dict(zip(map(str.lower, names), types, strict=True))
             self._columns[table] = time.monotonic(), columns

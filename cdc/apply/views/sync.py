@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import NamedTuple, TypeVar
 
+from cdc.apply.views.table_keys import key_count
 from cdc.apply.views.target import Rejected
 from cdc.apply.views.view import View
 
@@ -18,32 +19,38 @@ _LANES = 3
 
 
 class Step(NamedTuple):
-    keys: list[str]
+    keys: list[str]  # all of them, or the ends of a span
     rejected: Rejected
     resume_after: str | None  # all of the table up to this key is done
+
+    @property
+    def size(self) -> int:
+        return key_count(self.keys)
 
 
 def sync(
     view: View, *, remove_extras: bool, after: str | None = None, rate: float | None = None
 ) -> Iterator[Step]:
     """Does the work as it is iterated. `rate` is in keys a second."""
-    # An extra is older than the sync, so a target that starts empty has none.
-    remove_extras = remove_extras and any(view.target.stored_keys())
+    target, keys = view.target, view.source.keys
+    # An extra is older than the sync, so a target that starts empty has none, and needs no deletions.
+    is_empty = (remove_extras or target.takes_spans) and not any(target.stored_keys())
+    walk = keys.spans if is_empty and target.takes_spans and rate is None else keys.walk
     # A rate limit cuts pages, and only the end of a whole one can resume the walk.
     page_ends: set[str] = set()
 
     def walked() -> Iterator[list[str]]:
-        for page in view.source.walk(after=after):
+        for page in walk(after=after):
             page_ends.add(page[-1])
             yield page
 
-    if not view.target.on_demand:
+    if not target.on_demand:
         for page, rejected in in_lanes(view, paced(view, walked(), rate), View.refresh):
             if page[-1] in page_ends:
                 after = page[-1]
                 page_ends.remove(after)
             yield Step(page, rejected, after)
-    if remove_extras or view.target.on_demand:
+    if (remove_extras and not is_empty) or target.on_demand:
         for page, rejected in in_lanes(view, unwalked_keys(view, view.stored_keys(), rate), View.refresh):
             yield Step(page, rejected, after)
 

@@ -67,6 +67,7 @@ class Target(ABC):
     on_demand = False  # a change only drops the entry; a reader loads it
     may_lack_entries = False  # a missing entry is no fault
     is_shared = True  # others keep things there, so an entry is the view's only if a row could have its key
+    takes_spans = False  # `update` needs no list of the keys, and a key with no rows has no entry
     is_adopted = False  # someone else filled it, so a first start leaves it as it is
 
     @abstractmethod

@@ -56,7 +56,7 @@ class Verification:
             yield from in_lanes(view, unwalked_keys(view, view.stored_keys(), self._rate), compare)
             return
         tally = Tally()
-        for page, comparison in in_lanes(view, paced(view, view.source.walk(), self._rate), compare):
+        for page, comparison in in_lanes(view, paced(view, view.source.keys.walk(), self._rate), compare):
             tally.add(comparison.stored_keys)
             yield page, comparison
         # Usually the walk has met every stored entry, and MySQL need not be asked about each again.

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Self, TypeVar
 
 from cdc.apply.views.keys import KeyType
 from cdc.apply.views.paging import paged
-from cdc.apply.views.source import Run, Source, Unanswerable
+from cdc.apply.views.source import Source, Unanswerable
 from cdc.apply.views.spec import AbsentTable, Join, ViewSpec
+from cdc.apply.views.table_keys import Run, Span
 from cdc.apply.views.target import Busy, Entry, Rejected, Render
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
@@ -54,14 +54,14 @@ class View:
             return
         source = self.source
         try:
-            source.existing([])
+            source.keys.existing([])
             fields = source.field_names()
             source.read([])
             conditions = [source.joined_to(join, []) for join in self.spec.join]
             if self.spec.refresh_at:
                 conditions.append(source.due_between("2000-01-01", "2000-01-01"))
             for condition in conditions:
-                next(source.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
+                next(source.keys.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
             unwatched = source.unwatched_tables()
         except Unanswerable as error:
             raise (AbsentTable if error.is_missing_table else ConfigError)(
@@ -82,13 +82,19 @@ class View:
     ) -> dict[str, Entry]:
         """What the target should hold now. Keys that cannot have an entry go to `rejected`."""
         entries: dict[str, Entry] = {}
+        render = render or self.target.render
+        if isinstance(keys, Span):
+            try:
+                return render(self.source.read(keys), rejected)
+            except Unanswerable:
+                keys = self.source.keys.within(keys)  # one of them may be to blame
         if not isinstance(keys, Run):
             kind = self.source.key_type
             # No change would ever name `01`, so it must have no entry.
             entries = {key: None for key in keys if not is_canonical(kind, key)}
             keys = [key for key in keys if key not in entries]
         for found in isolating(keys, lambda some: [self.source.read(some)], rejected):
-            entries |= (render or self.target.render)(found, rejected)
+            entries |= render(found, rejected)
         return entries
 
     def refresh(self, keys: Iterable[str]) -> Rejected:
@@ -101,7 +107,7 @@ class View:
     def keys_joined_to(self, join: Join, values: Sequence[str], rejected: Rejected) -> Iterator[list[str]]:
         """The keys whose entries these values of a join's column bear on, in pages."""
         source = self.source
-        yield from isolating(values, lambda some: source.walk(source.joined_to(join, some)), rejected)
+        yield from isolating(values, lambda some: source.keys.walk(source.joined_to(join, some)), rejected)
         if join.field:
             # Entries whose rows went before the view was watching can be found only in the target.
             for page in self.target.keys_holding(join.field, values):
@@ -117,7 +123,7 @@ class View:
         """Those of the target's keys that no row of the view's table has."""
         kind, unusable = self.source.key_type, Rejected()
         possible = [key for key in keys if is_canonical(kind, key)]
-        present = set().union(*isolating(possible, lambda some: [self.source.existing(some)], unusable))
+        present = set().union(*isolating(possible, lambda some: [self.source.keys.existing(some)], unusable))
         return [key for key in keys if key not in present and key not in unusable]
 
     def _refuse_sharing(self) -> None:
@@ -136,11 +142,18 @@ class View:
                 raise spec.error(f"writes to {spec.destination()}, as `{other.name}` does.", "Change either.")
 
     def _refresh_page(self, pending: list[str], rejected: Rejected) -> None:
+        def read(render: Render) -> dict[str, Entry]:
+            nonlocal pending
+            entries = self.entries(pending, rejected, render)
+            if isinstance(pending, Span):
+                pending = list(entries)  # another attempt must also reach those whose rows go meanwhile
+            return entries
+
         def attempt() -> None:
             nonlocal pending
             while pending:
                 self.job.sleep(0)
-                outcome = self.target.update(pending, partial(self.entries, pending, rejected))
+                outcome = self.target.update(pending, read)
                 rejected.update(outcome.rejected)
                 pending = list(outcome.again)
                 if outcome.busy:

@@ -94,7 +94,7 @@ class ViewWorker(Consumer):
         earlier, later = sorted((self._clock_read or second, second))
         dead: list[DeadLetter] = []
         try:
-            self._refresh(source.walk(source.due_between(earlier, later)), dead)
+            self._refresh(source.keys.walk(source.due_between(earlier, later)), dead)
         except Unanswerable as error:
             if not (self._spec.optional and error.is_missing_table):
                 raise
