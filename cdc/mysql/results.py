@@ -4,7 +4,7 @@ Filling and verifying a view would otherwise spend most of their time there.
 """
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from itertools import repeat
 from operator import length_hint
@@ -56,18 +56,6 @@ class Result(NamedTuple):
 
     def by_name(self) -> dict[str, Column]:
         return dict(zip(self.names, self.columns, strict=True))
-
-
-def concatenated(results: Sequence[Result]) -> Result:
-    """Of one or more statements with the same columns."""
-    columns = [
-        parts[0]._replace(
-            raw=[value for part in parts for value in part.raw],
-            has_nulls=any(part.has_nulls for part in parts),
-        )
-        for parts in zip(*(result.columns for result in results), strict=True)
-    ]
-    return Result(results[0].names, columns, sum(result.size for result in results))
 
 
 def select(connection: "pymysql.Connection[Any]", sql: str) -> Result:

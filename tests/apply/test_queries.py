@@ -55,8 +55,7 @@ def view_of(project, database, redis_server, open_view):
 
 
 def rows_by_key(source, keys):
-    found = source.read(keys)
-    return found.by_key(found.rows())
+    return {key: rows for found in source.read(keys) for key, rows in found.by_key(found.rows()).items()}
 
 
 def test_each_form_of_query_gives_each_key_the_rows_spelt_exactly_like_it(mysql, database, view_of):

@@ -19,7 +19,7 @@ from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
 from cdc.errors import Outage
 from cdc.mysql.database import Database, QueryError, quote_name
-from cdc.mysql.results import Result, concatenated
+from cdc.mysql.results import Result
 from cdc.mysql.text import utf8
 
 S = TypeVar("S", bound=KeyedSql)
@@ -84,20 +84,24 @@ class Source:
             return [self.query.for_many(condition, kind.selected)]
         return [self.query.where(condition)]
 
-    def read(self, keys: Sequence[str]) -> Found:
+    def read(self, keys: Sequence[str]) -> list[Found]:
+        """What each of its statements finds."""
         started = time.monotonic()
         results = [self.select(sql) for sql in self.statements(keys)]
         self.page_size.note_read(
             key_count(keys), sum(each.size for each in results), time.monotonic() - started
         )
-        if self.query.takes_many:
-            [(names, columns, _)] = results
-            selected = columns.pop() if self._key_place is None else columns[self._key_place]
-            owners = self.key_type.from_selected(selected.raw)
-            asked = owners if isinstance(keys, Span) else keys
-            return Found(asked, owners, dict(zip(names, columns, strict=False)))
-        owners = [key for key, result in zip(keys, results, strict=True) for _ in result.columns[0].raw]
-        return Found(keys, owners, concatenated(results).by_name() if results else {})
+        if not self.query.takes_many:
+            return [
+                Found([key], [key] * len(result.columns[0].raw), result.by_name())
+                for key, result in zip(keys, results, strict=True)
+            ]
+        [(names, columns, _)] = results
+        selected = columns.pop() if self._key_place is None else columns[self._key_place]
+        owners = self.key_type.from_selected(selected.raw)
+        return [
+            Found(owners if isinstance(keys, Span) else keys, owners, dict(zip(names, columns, strict=False)))
+        ]
 
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""

@@ -85,7 +85,7 @@ class View:
         render = render or self.target.render
         if isinstance(keys, Span):
             try:
-                return render(self.source.read(keys), rejected)
+                return render(self.source.read(keys)[0], rejected)
             except Unanswerable:
                 keys = self.source.keys.within(keys)  # one of them may be to blame
         if not isinstance(keys, Run):
@@ -93,7 +93,7 @@ class View:
             # No change would ever name `01`, so it must have no entry.
             entries = {key: None for key in keys if not is_canonical(kind, key)}
             keys = [key for key in keys if key not in entries]
-        for found in isolating(keys, lambda some: [self.source.read(some)], rejected):
+        for found in isolating(keys, self.source.read, rejected):
             entries |= render(found, rejected)
         return entries
 
