@@ -5,6 +5,7 @@ from functools import partial
 import click
 
 from cdc.cli.options import config_file, config_option, current_settings
+from cdc.cli.runtime import share_one_heap
 from cdc.errors import CdcError
 
 
@@ -38,6 +39,8 @@ def command(only: tuple[str, ...]) -> int:
     from cdc.logs import is_json
     from cdc.ops.daemon import Daemon
 
+    if only != ("capture",):  # which has few threads
+        share_one_heap()
     settings = current_settings()
     try:
         Daemon(settings, partial(load_settings, config_file()), only).run()

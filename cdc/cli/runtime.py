@@ -7,6 +7,8 @@ import threading
 from importlib import import_module, reload
 from typing import Any
 
+_M_ARENA_MAX = -8
+
 
 def tune_runtime() -> None:
     # Rows come by the thousand and form no cycles. By default the collector would look at each many times.
@@ -16,6 +18,14 @@ def tune_runtime() -> None:
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its command line, which loads rich
     _import_without("structlog", "rich")
     _load_cryptography_when_needed()
+
+
+def share_one_heap() -> None:
+    """glibc gives each thread a heap that keeps its peak. Python's threads take turns, so one will do."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def _import_without(library: str, optional: str) -> None:
