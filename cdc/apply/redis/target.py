@@ -7,8 +7,8 @@ from typing import Any
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import RedisViewSpec
-from cdc.apply.views.found import Found, typed
-from cdc.apply.views.json_rows import json_cells, json_objects
+from cdc.apply.views.found import Found
+from cdc.apply.views.json_rows import json_cells, json_objects, plain_texts
 from cdc.apply.views.paging import paged
 from cdc.apply.views.spec import views_of
 from cdc.apply.views.target import (
@@ -22,7 +22,6 @@ from cdc.apply.views.target import (
     key_by_key,
 )
 from cdc.config.declarations import Pipeline
-from cdc.mysql.results import Column
 
 _MARK_FORMAT = 1
 
@@ -52,10 +51,11 @@ class RedisTarget(Target):
         self.loss()
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+        rows: Sequence[Entry]
         if self.holds_json:
             rows = json_objects({name: json_cells(column) for name, column in found.columns.items()})
         else:
-            rows = _plain_values(next(iter(found.columns.values())))
+            rows = plain_texts(next(iter(found.columns.values())))
         return key_by_key(found.by_key(rows), self._entry_of, rejected)
 
     def _entry_of(self, rows: list[Any]) -> Entry:
@@ -124,14 +124,6 @@ class RedisTarget(Target):
         # `user:{name}` leaves `user:ann:orders` to a view of `user:{name}:orders`.
         rivals = (other.redis.key_in(name) for other in self._others)
         return None if any(rival is not None and len(rival) <= len(key) for rival in rivals) else key
-
-
-def _plain_values(column: Column) -> list[Any]:
-    """Text as it is, and the rest as in JSON, with no quotes."""
-    return [
-        None if value is None else value.encode() if isinstance(value, str) else cell.strip(b'"')
-        for value, cell in zip(typed(column), json_cells(column).texts, strict=True)
-    ]
 
 
 def _glob_escaped(text: str) -> str:

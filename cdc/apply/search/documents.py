@@ -11,8 +11,8 @@ import structlog
 
 from cdc.apply.search.attributes import attributes_in
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.found import Found, is_plain_text, typed
-from cdc.apply.views.json_rows import NULL, Cells, encode_json, encoded, json_cells, json_objects
+from cdc.apply.views.found import Found, is_plain_text
+from cdc.apply.views.json_rows import NULL, Cells, encoded, json_cells, json_objects, plain_texts
 from cdc.apply.views.target import Entry, Rejected
 from cdc.mysql.results import Column
 
@@ -67,13 +67,8 @@ def _add_attributes(spec: SearchViewSpec, found: Found, fields: dict[str, Cells]
     return left_out
 
 
-def _texts(column: Column) -> list[Any]:
-    if is_plain_text(column):
-        return column.raw
-    return [
-        None if value is None else value.encode() if type(value) is str else encode_json(value)
-        for value in typed(column)
-    ]
+def _texts(column: Column) -> list[bytes | None]:
+    return column.raw if is_plain_text(column) else plain_texts(column)
 
 
 def _one_for_each_key(found: Found, rows: list[bytes], rejected: Rejected) -> dict[str, Entry]:

@@ -42,6 +42,14 @@ def json_cells(column: Column) -> Cells:
     return encoded(typed(column))
 
 
+def plain_texts(column: Column) -> list[bytes | None]:
+    """Text as it is, and the rest as in JSON, with no quotes."""
+    return [
+        None if value is None else value.encode() if isinstance(value, str) else cell.strip(b'"')
+        for value, cell in zip(typed(column), json_cells(column).texts, strict=True)
+    ]
+
+
 def encoded(values: Sequence[Any]) -> Cells:
     return Cells(_encoder.encode_lines(values).split(b"\n")[:-1])
 

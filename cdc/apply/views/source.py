@@ -56,10 +56,11 @@ class Source:
         self.page_size = PageSize()
         self.database = Database(settings, session=_SESSION, timeout=_QUERY_SECONDS, text=True)
         self.query = self._parsed(Query, "query", spec.query, spec.key)
-        compares_own_key = self.query.compares(spec.table.database, spec.table.table, spec.key)
-        self.reads_ranges = compares_own_key and self.query.takes_many
+        self.reads_ranges = self.query.takes_many and self.query.compares(
+            spec.table.database, spec.table.table, spec.key
+        )
         # Each row's key is asked for as one more column, unless the query gives it anyway.
-        self._key_place = self.query.place_of_key() if compares_own_key else None
+        self._key_place = self.query.place_of_key() if self.reads_ranges else None
         self.keys = TableKeys(self)
         self._table = quote_name(spec.table.database, spec.table.table)
         self._columns: dict[TablePattern, tuple[float, dict[str, str]]] = {}
@@ -96,12 +97,14 @@ class Source:
                 Found([key], [key] * len(result.columns[0].raw), result.by_name())
                 for key, result in zip(keys, results, strict=True)
             ]
-        [(names, columns, _)] = results
-        selected = columns.pop() if self._key_place is None else columns[self._key_place]
+        (result,) = results
+        if self._key_place is None:
+            result.names.pop()
+            selected = result.columns.pop()
+        else:
+            selected = result.columns[self._key_place]
         owners = self.key_type.from_selected(selected.raw)
-        return [
-            Found(owners if isinstance(keys, Span) else keys, owners, dict(zip(names, columns, strict=False)))
-        ]
+        return [Found(owners if isinstance(keys, Span) else keys, owners, result.by_name())]
 
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""
