@@ -55,15 +55,20 @@ class Source:
         self.spec = spec
         self.page_size = PageSize()
         self.database = Database(settings, session=_SESSION, timeout=_QUERY_SECONDS, text=True)
-        self.query = self._parsed(Query, "query", spec.query, spec.key)
+        self.use_query(spec.query)
+        self.keys = TableKeys(self)
+        self._table = quote_name(spec.table.database, spec.table.table)
+        self._columns: dict[TablePattern, tuple[float, dict[str, str]]] = {}
+
+    def use_query(self, text: str) -> None:
+        """The declared query, or a target's rewriting of it."""
+        spec = self.spec
+        self.query = self._parsed(Query, "query", text, spec.key)
         self.reads_ranges = self.query.takes_many and self.query.compares(
             spec.table.database, spec.table.table, spec.key
         )
         # Each row's key is asked for as one more column, unless the query gives it anyway.
         self._key_place = self.query.place_of_key() if self.reads_ranges else None
-        self.keys = TableKeys(self)
-        self._table = quote_name(spec.table.database, spec.table.table)
-        self._columns: dict[TablePattern, tuple[float, dict[str, str]]] = {}
 
     @property
     def key_type(self) -> KeyType:

@@ -104,6 +104,12 @@ class Target(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def try_sample(self, found: Found) -> None:  # noqa: B027
+        """For `cdc check`: raise if these real rows show that every entry would be refused."""
+
+    def require_comparable(self) -> None:  # noqa: B027
+        """For `verify`: raise if what `fetch` gives would not tell whether an entry is right."""
+
     def content(self, entry: bytes) -> Any:
         """What it means to a reader. JSON that differs only in spacing or order has the same."""
         if self.holds_json:

@@ -36,6 +36,7 @@ class Verification:
     def differences(self, progress: Callable[[int], None] = lambda checked: None) -> Iterator[Difference]:
         """Does the work as it is iterated."""
         view = self._view
+        view.target.require_comparable()
         suspects: Suspects = {}
         for page, comparison in self._comparisons():
             view.job.sleep(0)

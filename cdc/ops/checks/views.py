@@ -6,7 +6,7 @@ from typing import Any
 
 from cdc.apply.views.keys import KeyType
 from cdc.apply.views.spec import ViewSpec
-from cdc.apply.views.view import View, is_canonical
+from cdc.apply.views.view import View, is_canonical, isolating
 from cdc.config.declarations import Pipeline, TablePattern
 from cdc.errors import CdcError
 from cdc.mysql.database import quote_name
@@ -31,6 +31,8 @@ def check_view(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
 def _probe(view: View) -> Iterator[Finding]:
     view.probe()
     yield ok(f"`{view.spec.name}`: MySQL accepts its query.")
+    for found in isolating(next(view.source.keys.walk(), []), view.source.read, {}):
+        view.target.try_sample(found)
 
 
 def _unwatched(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
