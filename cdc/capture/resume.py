@@ -9,7 +9,7 @@ from cdc.binlog.source import Source
 from cdc.config.settings import Settings
 from cdc.errors import CdcError, OperatorNeeded, Outage
 from cdc.mysql.position import FIRST_OFFSET, Position
-from cdc.state.checkpoint import Checkpoint, Prepared, load_checkpoint, save_checkpoint
+from cdc.state.checkpoint import Checkpoint, Prepared, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
 from cdc.state.opening import open_store
 from cdc.state.store import DamagedState
@@ -40,10 +40,17 @@ def move_checkpoint(settings: Settings, position: Position | None) -> Position:
         store = open_store(settings, lease.query)
         try:
             if old := load_checkpoint(store):
-                moved = replace(moved, listeners=old.listeners, queues=old.queues, views_need_repair=True)
+                moved = replace(
+                    moved,
+                    listeners=old.listeners,
+                    queues=old.queues,
+                    views_need_repair=True,
+                    pipeline_id=old.pipeline_id,
+                    predates_claims=old.predates_claims,
+                )
         except DamagedState:
             moved = replace(moved, views_need_repair=True)
-        save_checkpoint(store, moved)
+        save_checkpoint(store, with_pipeline_id(moved))
         if not all(store.is_whole(name) for name in store.names("schema-")):
             for name in store.names("schema-"):
                 store.delete(name)

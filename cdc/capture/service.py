@@ -25,7 +25,7 @@ from cdc.mysql.pinned import ServerChanged
 from cdc.mysql.position import Position
 from cdc.mysql.server import Server
 from cdc.periodic import Periodic
-from cdc.state.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from cdc.state.checkpoint import Checkpoint, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
 from cdc.state.opening import open_store
 from cdc.state.store import Store
@@ -77,7 +77,10 @@ class _Attempt:
         self._capture, self._lease, self._source = capture, lease, source
         store = open_store(settings, lease.query)
         stored = load_checkpoint(store)
-        start = resume_point(source, stored or checkpoint_at(source, source.end()))
+        if stored and not stored.pipeline_id:
+            # At once: views need the id, even if capture gets no further.
+            save_checkpoint(store, stored := with_pipeline_id(stored))
+        start = resume_point(source, stored or with_pipeline_id(checkpoint_at(source, source.end())))
         if stored and stored.server != start.server:
             capture.careful_until = None  # a place in the other server's log
         self._history = open_history(pipeline, source, store, start, recording=True)

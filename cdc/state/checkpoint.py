@@ -1,6 +1,9 @@
 """Where capture resumes. Everything before it has been confirmed by the broker."""
 
+import secrets
+
 import msgspec
+from msgspec.structs import replace
 
 from cdc.mysql.position import Position
 from cdc.state.store import DamagedState, Document, Store
@@ -25,6 +28,14 @@ class Checkpoint(Document, kw_only=True):
     listeners: tuple[str, ...] = ()  # those that have had their first start
     queues: tuple[str, ...] | None = None  # those that capture has declared, if it has stored them
     views_need_repair: bool = False  # a person moved the checkpoint, so changes may have been passed over
+    pipeline_id: str | None = None  # random, and kept for life: views know their claims in targets by it
+    predates_claims: bool = False  # it ran before it had an id, so its targets may hold unclaimed entries
+
+
+def with_pipeline_id(checkpoint: Checkpoint) -> Checkpoint:
+    if checkpoint.pipeline_id:
+        return checkpoint
+    return replace(checkpoint, pipeline_id=secrets.token_hex(16), predates_claims=bool(checkpoint.listeners))
 
 
 def load_checkpoint(store: Store) -> Checkpoint | None:
