@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import tomllib
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,12 +21,13 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from cdc.config.toml import MAX_CHARACTERS, TooLargeError, parse_toml
 from cdc.errors import ConfigError
 
 T = TypeVar("T")
 M = TypeVar("M", bound="Model")
 
-MAX_FILE_CHARACTERS = 1 << 20
+_MOST_UNKNOWN_KEYS = 20  # that one message names
 _KINDS_FOUND = {
     str: "text", int: "a number", float: "a fraction", bool: "true or false", list: "a list", dict: "a table",
 }  # fmt: skip
@@ -58,7 +58,7 @@ class Model(BaseModel):
         if isinstance(data, dict):
             keys = {field.alias or name: field for name, field in cls.model_fields.items()}
             offered = [key for key, field in keys.items() if not field.exclude]
-            if unknown := [key for key in data if key not in keys]:
+            if unknown := [key for key in data if key not in keys][:_MOST_UNKNOWN_KEYS]:
                 raise ValueError(
                     " ".join(f"has the unknown key `{key}`. {suggestion(key, offered)}" for key in unknown)
                 )
@@ -97,10 +97,10 @@ LocalPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_from_o
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_CHARACTERS + 1)
-        if len(text) > MAX_FILE_CHARACTERS:
-            raise ConfigError(f"{path} is over the limit of {MAX_FILE_CHARACTERS} characters.", "Split it.")
-        return tomllib.loads(text)
+            text = file.read(MAX_CHARACTERS + 1)
+        return parse_toml(text)
+    except TooLargeError as error:
+        raise ConfigError(f"{path} {error}.", "Shorten that, or split the file.") from None
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -110,8 +110,6 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(
             f"{path} is not valid TOML: {error}.{_stray_character(text, error)}", hint
         ) from None
-    except RecursionError:
-        raise ConfigError(f"{path} nests lists or tables too deeply to be read.") from None
 
 
 def _stray_character(text: str, error: ValueError) -> str:

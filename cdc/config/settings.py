@@ -3,7 +3,6 @@
 import os
 import re
 import ssl
-import tomllib
 import zlib
 from dataclasses import replace
 from functools import cached_property
@@ -22,6 +21,7 @@ from pydantic import (
 
 from cdc.config.address import Address, parse_host_and_port, parse_url
 from cdc.config.model import LocalPath, Model, OneOrMore, Seconds, read_toml, validate
+from cdc.config.toml import TooLargeError, parse_toml
 from cdc.errors import ConfigError
 
 S = TypeVar("S")
@@ -42,8 +42,14 @@ def _url(**default_ports: int) -> PlainValidator:
 
 def _list_from_variable(value: object) -> object:
     """An environment variable holds a list as it would be written in the file."""
-    is_list = isinstance(value, str) and value.startswith(('["', "['"))
-    return tomllib.loads(f"list = {value}")["list"] if is_list else value
+    if not (isinstance(value, str) and re.match(r"""\[\s*["']""", value)):
+        return value
+    try:
+        return parse_toml(f"list = {value}")["list"]
+    except TooLargeError:
+        raise
+    except ValueError:
+        raise ValueError('is not a list as TOML writes one, such as ["a", "b"]') from None
 
 
 def _check_name(name: str) -> str:

@@ -107,7 +107,7 @@ def test_durations(load, written, seconds):
         ('[verify]\nevery = "1,5h"', "it needs a duration"),
         ("[verify]\nevery = true", "it needs a duration"),
         pytest.param("a = " + "[" * 5000, "too deeply", id="deep"),
-        pytest.param("a = " + "1" * 5000, "is not valid TOML", id="long number"),
+        pytest.param("a = " + "1" * 5000, "number of over 1000 characters", id="long number"),
         pytest.param("#" * (2 << 20), "over the limit", id="large"),
     ],
 )
