@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.capture.purging import purge_old_logs
 from tests.faults.numbers import Numbers
 from tests.support.broker import texts
 from tests.support.replication import GTID_OPTIONS
@@ -72,7 +73,7 @@ def test_an_unusable_start_offers_the_nearest(new_project, new_mysql, broker):
     numbers.write()
     begin = mysql.position()
     numbers.write()
-    mysql.execute(f"PURGE BINARY LOGS TO '{file}'")
+    purge_old_logs(mysql)
     offset = int(begin.split(":")[1])
     inner_event = mysql.execute(f"SHOW BINLOG EVENTS IN '{file}' FROM {offset} LIMIT 3")[2][1]
     for option, value, code, offer in (

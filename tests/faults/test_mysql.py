@@ -7,6 +7,7 @@ from pathlib import Path
 import pymysql
 import pytest
 
+from tests.capture.purging import purge_old_logs
 from tests.faults.numbers import Numbers, refusal
 from tests.support.broker import texts
 from tests.support.replication import GTID_OPTIONS
@@ -80,28 +81,18 @@ def test_the_checkpoint_keeps_up_with_purges_and_never_jumps_a_gap(numbers_on, n
     numbers = numbers_on(mysql)
     project = numbers.project
 
-    def purge():
-        wait_until(
-            lambda: (
-                mysql.execute(f"PURGE BINARY LOGS TO '{mysql.position().split(':')[0]}'; SHOW BINARY LOGS")[
-                    1:
-                ]
-                == []
-            )
-        )
-
     daemon = project.start()
     mysql.execute("FLUSH BINARY LOGS; CREATE DATABASE unwatched; FLUSH BINARY LOGS")
     numbers.wait_for_checkpoint_at_end()
     daemon.kill()
-    purge()
+    purge_old_logs(mysql)
     daemon = project.start()
     numbers.assert_each_arrives_once()
     daemon.stop()
 
     lost_from = numbers.checkpoint()
     mysql.execute(f"INSERT INTO {numbers.table} (n) VALUES (-1); FLUSH BINARY LOGS")
-    purge()
+    purge_old_logs(mysql)
     numbers.write()
     oldest = f"{mysql.position().split(':')[0]}:4"
     said = refusal(project)
