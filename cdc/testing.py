@@ -5,6 +5,7 @@
 Give values as the listener gets them: a `Decimal`, a `datetime`, a `set`, a dict or list for JSON.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -14,10 +15,12 @@ import msgspec
 
 from cdc.binlog.shape import Column, Row, Shape, Value
 from cdc.binlog.transactions import Transaction
-from cdc.config.declarations import ListenerSpec, TablePattern
+from cdc.config.declarations import NOT_NULL, ListenerSpec, TablePattern
 from cdc.errors import UsageError
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import Event, RowChange
+from cdc.listeners.conditions import NULL_WORDS
+from cdc.listeners.matching import impossible_values
 from cdc.listeners.python.change import Change
 from cdc.listeners.python.functions import declared_by
 from cdc.listeners.python.listener import ListenerFailed
@@ -107,15 +110,15 @@ def _offer(
     sent = SentMessages()
     for listener in listeners:
         if listener.watches(name.database, name.table):
+            for problem in impossible_values(listener, shape).values():
+                raise problem
             sent += _send(Binding(listener, shape), [change])
     return sent
 
 
 def _send(binding: Binding, changes: list[RowChange]) -> list[Sent]:
-    for passing in binding.filters:
-        changes = passing(changes)
     try:
-        messages = binding.send(changes)
+        messages = binding.send(binding.passing(changes))
     except ListenerFailed as failure:
         raise failure.__context__ or failure from None  # a test's rows are no secret
     return [
@@ -125,41 +128,42 @@ def _send(binding: Binding, changes: list[RowChange]) -> list[Sent]:
 
 
 def _shape(name: TablePattern, rows: list[Values], key: Key, listeners: list[ListenerSpec]) -> Shape:
-    conditions = [each or {} for it in listeners for each in (it.where, it.enters, it.leaves)]
-    columns = tuple(
-        _column(
-            column, [row[column] for row in rows], [it for each in conditions for it in each.get(column, ())]
-        )
-        for column in rows[0]
-    )
+    compared: defaultdict[str, list[str]] = defaultdict(list)
+    for column, values in (each for listener in listeners for each in listener.conditions):
+        compared[column.lower()] += [str(value) for value in values if value not in (None, NOT_NULL)]
+    columns = tuple(_column(each, [row[each] for row in rows], compared[each.lower()]) for each in rows[0])
     if key is None:
         key = ["id"] if "id" in rows[0] else []
     return Shape(name.database, name.table, columns, (key,) if isinstance(key, str) else tuple(key))
 
 
-def _column(name: str, values: list[Any], compared_with: list[object]) -> Column:
+def _column(name: str, values: list[Any], compared_with: list[str]) -> Column:
     """The column that would hold these values."""
-    match next((value for value in values if value is not None), ""):
-        case str():
+    match next((value for value in values if value is not None), None):
+        case None if compared_with and all(value.upper() in NULL_WORDS for value in compared_with):
+            return Column(name, "date")  # any type that cannot hold those words as text
+        case str() | None:
             return Column(name, "varchar", charset="utf8mb4")
         case int():
-            return Column(name, "bigint")
+            return Column(name, "bigint", unsigned=any(value >= 1 << 63 for value in values if value))
         case float():
             return Column(name, "double")
         case Decimal():
             places = [len(f"{Decimal(value):f}".partition(".")[2]) for value in values if value is not None]
-            places += [len(str(value).partition(".")[2]) for value in compared_with]
+            places += [len(value.partition(".")[2]) for value in compared_with]
             return Column(name, "decimal", 65, max(places))
         case bytes():
             return Column(name, "blob")
         case datetime() as moment:
-            return Column(name, "timestamp" if moment.tzinfo else "datetime")
+            return Column(name, "timestamp" if moment.tzinfo else "datetime", length=6)
         case date():
             return Column(name, "date")
         case timedelta():
-            return Column(name, "time")
+            return Column(name, "time", length=6)
         case set() | frozenset():
-            return Column(name, "set", charset="utf8mb4")
+            members = {each for value in compared_with for each in value.split(",")} - NULL_WORDS.keys()
+            labels = sorted(members.union(*filter(None, values)))
+            return Column(name, "set", charset="utf8mb4", labels=tuple(labels))
         case dict() | list():
             return Column(name, "json")
         case other:
@@ -178,15 +182,14 @@ def _as_decoded(value: Any, column: Column) -> Value:
         case "decimal":
             return f"{Decimal(value):.{column.scale}f}"
         case "timestamp":
-            return str(value.astimezone(UTC).replace(tzinfo=None))
+            return str(value.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds"))
+        case "datetime" if isinstance(value, datetime):
+            return value.isoformat(" ", "microseconds")
         case "datetime" | "date":
             return str(value)
         case "time":
             minutes, seconds = divmod(abs(value), timedelta(minutes=1))
-            sign, fraction = (
-                "-" * (value < timedelta()),
-                f".{seconds.microseconds:06}" * bool(seconds.microseconds),
-            )
+            sign, fraction = "-" * (value < timedelta()), f".{seconds.microseconds:06}"
             return f"{sign}{minutes // 60:02}:{minutes % 60:02}:{seconds.seconds:02}{fraction}"
         case "set":
             return ",".join(sorted(value))

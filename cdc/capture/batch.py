@@ -30,9 +30,7 @@ class Batch:
         """Adds the messages for these changes in the log's order. If a listener fails, it adds none."""
         sent: list[Sent] = []
         for binding, changes in offers:
-            for passing in binding.filters:
-                changes = passing(changes)
-            if changes:
+            if changes := binding.passing(changes):
                 sent += self._written(binding, changes)
         if len(offers) > 1:
             sent.sort(key=lambda each: each[0].order)

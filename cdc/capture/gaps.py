@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable
 from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
 from cdc.config.declarations import ConsumerSpec, ListenerSpec, Pipeline
-from cdc.errors import CdcError
+from cdc.errors import CdcError, ConfigError
 from cdc.job import Job
 from cdc.message import REPAIR_HEADER, Message, Route
 
 _LOG_EVERY_SECONDS = 10
+_CATCHING_UP = "Views repair themselves. To bring other consumers up to date, see `cdc sync LISTENER`."
 
 
 class Gaps:
@@ -30,9 +31,28 @@ class Gaps:
         transaction: Transaction,
         listeners: Iterable[ListenerSpec],
     ) -> None:
-        names = {listener.name for listener in listeners}
-        consumers = [consumer for consumer, feeders in self._fed_by if feeders & names]
+        consumers = self.consumers_of(listeners)
         self._report(cause, tables, f"{tables}: {problem}", consumers, position=transaction.position_text)
+
+    def in_feed(self, listener: ListenerSpec, problem: ConfigError, transaction: Transaction | None) -> None:
+        """A view's or a consumer's own listener does not fit its table."""
+        kind, owner = listener.origin.kind, listener.name.partition(".")[0]
+        if kind == "view":
+            meanwhile, then = "are passed over", "The view then repairs itself."
+        else:
+            meanwhile, then = "become dead letters", f"Then run `cdc dead retry --source {listener.name}`."
+        self._report(
+            "broken_feed",
+            listener.name,
+            f"{problem.message} That table's changes for the {kind} `{owner}` {meanwhile}.",
+            self.consumers_of([listener]),
+            f"{problem.hint or ''} {then}".strip(),
+            position=transaction and transaction.position_text,
+        )
+
+    def consumers_of(self, listeners: Iterable[ListenerSpec]) -> list[ConsumerSpec]:
+        names = {listener.name for listener in listeners}
+        return [consumer for consumer, feeders in self._fed_by if feeders & names]
 
     def in_queues(self, queues: Collection[str]) -> None:
         for queue in queues:
@@ -58,7 +78,13 @@ class Gaps:
         ]
 
     def _report(
-        self, cause: str, subject: str, problem: str, consumers: list[ConsumerSpec], **details: object
+        self,
+        cause: str,
+        subject: str,
+        problem: str,
+        consumers: list[ConsumerSpec],
+        hint: str = _CATCHING_UP,
+        **details: object,
     ) -> None:
         metrics.GAPS.labels(cause).inc()
         self.repair(consumers, problem)
@@ -68,5 +94,4 @@ class Gaps:
             key: at for key, at in self._last_logged.items() if now - at < _LOG_EVERY_SECONDS
         }
         if self._last_logged.setdefault((cause, subject), now) == now:
-            hint = "Views repair themselves. To bring other consumers up to date, see `cdc sync LISTENER`."
             self._job.report(CdcError(f"Gap. {problem}", hint), gap=cause, **details)

@@ -8,7 +8,7 @@ ROWS = Counter("cdc_rows", "Changed rows read from watched tables")
 PUBLISHED = Counter("cdc_messages_published", "Messages handed to the broker")
 CONFIRMED = Counter("cdc_messages_confirmed", "Messages that the broker confirmed as routed")
 GAPS = Counter("cdc_gaps", "Times that changes were not itemised in the binlog, or were lost", ["cause"])
-PARKED = Counter("cdc_messages_parked", "Messages too large for the broker, parked as dead letters")
+PARKED = Counter("cdc_messages_parked", "Dead letters from capture: too large, or for a broken consumer")
 CONFIRM_SECONDS = Histogram(
     "cdc_confirm_seconds", "From publishing a batch to its confirm", buckets=_LATENCY_BUCKETS
 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from cdc.binlog.source import Source
 from cdc.broker.link import Link
 from cdc.broker.topology import Topology
+from cdc.capture.broken_feeds import BrokenFeeds
 from cdc.capture.gaps import Gaps
 from cdc.capture.outbox import Outbox
 from cdc.capture.reader import Reader, open_history
@@ -27,6 +28,11 @@ class Replayed:
     messages: Counter[str] = field(default_factory=Counter)  # by queue or exchange
 
 
+def names_transaction(message_id: str | None) -> bool:
+    """Such an id has no row's number. It stands for all of a transaction's changes to one table."""
+    return bool(message_id and message_id.endswith("/"))
+
+
 class _Tally:
     def __init__(self, outbox: Outbox | None, only_id: str | None) -> None:
         self.result = Replayed()
@@ -34,7 +40,8 @@ class _Tally:
 
     def send(self, messages: list[Message], commit_micros: int | None) -> None:
         if self._only_id:
-            messages = [message for message in messages if message[2] == self._only_id]
+            is_wanted = str.startswith if names_transaction(self._only_id) else str.__eq__
+            messages = [message for message in messages if is_wanted(message[2], self._only_id)]
         self.result.messages.update(route.exchange or route.routing_key for route, _, _ in messages)
         if self._outbox and messages:
             self._outbox.send(messages, commit_micros)
@@ -77,17 +84,30 @@ def replay(
         if only_id:
             # Change by change, as when it was parked; the broker alone judges its size now.
             reader.batch.limit_bodies(-1, lambda message, *_: message)
-        elif outbox:
-            reader.batch.limit_bodies(settings.rabbitmq.max_message_size, outbox.park)
+        else:
+            BrokenFeeds(source, history, gaps, reader).contain(pipeline)
+            if outbox:
+                reader.batch.limit_bodies(settings.rabbitmq.max_message_size, outbox.park)
         try:
-            while not (reader.has_ended or (only_id and tally.result.messages)):
+            while not (reader.has_ended or (only_id and _has_passed(reader, start))):
                 reader.read(timeout=1)
                 on_progress(min(reader.position, end))
         except OperatorNeeded:
             if outbox:
                 outbox.drain()  # the error names its position as the place that the replay reached
-            raise
+            if not (only_id and _has_passed(reader, start)):
+                raise
         if outbox:
             outbox.drain()
     tally.result.rows = reader.decoding.rows
     return tally.result
+
+
+def _has_passed(reader: Reader, begin: Position) -> bool:
+    """Whether the transaction that begins there has been sent. An XA transaction commits later."""
+    progress = reader.progress()
+    return bool(
+        progress
+        and begin < progress.position
+        and all(each.position != begin for each in progress.prepared.values())
+    )

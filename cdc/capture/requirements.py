@@ -9,6 +9,7 @@ from cdc.config.declarations import ListenerSpec, TablePattern
 from cdc.config.model import suggestion
 from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
+from cdc.listeners.matching import impossible_values
 from cdc.mysql.server import GRANTS, binlog_off
 from cdc.schema.catalog import list_tables, read_shape
 from cdc.state.checkpoint import Checkpoint
@@ -52,17 +53,25 @@ def queues_in_use(listeners: list[ListenerSpec], checkpoint: Checkpoint) -> set[
 
 
 def listener_problems(
-    listeners: list[ListenerSpec], source: Source, history: Tables, started: Collection[str]
+    listeners: list[ListenerSpec],
+    source: Source,
+    history: Tables,
+    started: Collection[str],
+    edited: Collection[str] = (),
 ) -> Iterator[ConfigError]:
-    """A table must exist at a listener's first start. After that it is waited for."""
+    """A table must exist at a listener's first start. After that it is waited for.
+
+    A view's or consumer's listener that has started may be broken, unless it has been `edited` since.
+    """
     tables: dict[str, list[str]] = {}
     for database, table in history.tables():
         tables.setdefault(database, []).append(table)
     for listener in listeners:
-        for pattern in listener.tables_in_column_lists:
-            if any(_missing_table(listener, pattern, source)):
-                hint = "Correct the name. It must exist at every start, or a column could be sent unawares."
-                yield listener.error(f"lists a column of {pattern}, and there is no such table.", hint)
+        has_started = first_start_key(listener) in started
+        is_new = not has_started or listener.name in edited
+        if listener.is_contained and not is_new:
+            continue
+        yield from listed_table_problems(listener, source)
         for pattern in listener.table:
             found = [
                 (database, table)
@@ -70,17 +79,48 @@ def listener_problems(
                 for table in tables[database]
                 if pattern.matches(database, table)
             ]
-            if not (found or listener.optional or first_start_key(listener) in started):
+            if not (found or listener.optional or has_started):
                 yield from _missing_table(listener, pattern, source)
             if listener.names_columns:
                 for database, table in found:
-                    yield from column_problems(listener, database, table, source, history)
+                    yield from binding_problems(listener, database, table, source, history)
+        if is_new:
+            yield from condition_problems(listener, source, history)
+
+
+def condition_problems(listener: ListenerSpec, source: Source, history: Tables) -> Iterator[ConfigError]:
+    """Values that none of its tables can hold today. Under a wildcard, the tables' labels may differ."""
+    impossible = None
+    for table in history.tables() if listener.conditions else ():
+        if not (listener.watches(*table) and (shape := history.shape(*table))):
+            continue
+        if here := impossible_values(listener, shape):
+            here = impossible_values(listener, read_shape(source.database, *table) or shape)
+        impossible = {key: here[key] for key in here if impossible is None or key in impossible}
+        if not impossible:
+            return
+    yield from (impossible or {}).values()
+
+
+def listed_table_problems(listener: ListenerSpec, source: Source) -> Iterator[ConfigError]:
+    for pattern in listener.tables_in_column_lists:
+        if any(_missing_table(listener, pattern, source)):
+            hint = "Correct the name. It must exist at every start, or a column could be sent unawares."
+            yield listener.error(f"lists a column of {pattern}, and there is no such table.", hint)
 
 
 def column_problems(
     listener: ListenerSpec, database: str, table: str, source: Source, history: Tables
 ) -> Iterator[ConfigError]:
-    """A column that is back by today is let pass: only a row written without it can stop capture."""
+    """Those that stop capture after DDL."""
+    if not listener.is_contained:
+        yield from binding_problems(listener, database, table, source, history)
+
+
+def binding_problems(
+    listener: ListenerSpec, database: str, table: str, source: Source, history: Tables
+) -> Iterator[ConfigError]:
+    """A column that is back by today is let pass: only a row written without it can do harm."""
     try:
         if shape := history.shape(database, table):
             Binding(listener, shape)

@@ -9,7 +9,7 @@ from cdc.binlog.source import Source
 from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.link import Link
 from cdc.broker.publisher import Publisher
-from cdc.capture.replay import replay
+from cdc.capture.replay import names_transaction, replay
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
 from cdc.message import Route
@@ -35,7 +35,8 @@ def retry(letter: DeadLetter, pipeline: Pipeline, link: Link) -> None:
             source.end(),
             only_id=letter.message_id,
         )
-    if not sent.messages:
+    # A mended consumer may well want none of a transaction's changes.
+    if not (sent.messages or names_transaction(letter.message_id)):
         raise CdcError(f"`{letter.source}` no longer makes that message.")
 
 

@@ -10,11 +10,18 @@ from cdc.binlog.source import Source
 from cdc.broker.link import NOT_FOUND, Link, Refused
 from cdc.broker.publisher import Undelivered, size_limit_named_by
 from cdc.broker.topology import Topology
+from cdc.capture.broken_feeds import BrokenFeeds
 from cdc.capture.gaps import Gaps
 from cdc.capture.keeper import Keeper
 from cdc.capture.outbox import Outbox
 from cdc.capture.reader import Reader, open_history
-from cdc.capture.requirements import first_start_key, queues_in_use, raise_first, server_problems
+from cdc.capture.requirements import (
+    condition_problems,
+    first_start_key,
+    queues_in_use,
+    raise_first,
+    server_problems,
+)
 from cdc.capture.resume import checkpoint_at, resume_point
 from cdc.capture.snapshot import Snapshots
 from cdc.config.declarations import Pipeline
@@ -84,6 +91,10 @@ class _Attempt:
         if stored and stored.server != start.server:
             capture.careful_until = None  # a place in the other server's log
         self._history = open_history(pipeline, source, store, start, recording=True)
+        for listener in pipeline.listeners:
+            # One that has started goes on: its other values still match.
+            for problem in condition_problems(listener, source, self._history):
+                capture.job.report(problem)
 
         # Requests go unanswered on a connection that the broker has blocked, so they get their own.
         self._topology = Topology(resources.enter_context(Link(settings.rabbitmq, "topology")), pipeline)
@@ -109,6 +120,7 @@ class _Attempt:
                 server_id=settings.replica_server_id,
             )
         )
+        BrokenFeeds(source, self._history, self._gaps, self._reader).contain(pipeline)
         largest = capture.broker_limit or settings.rabbitmq.max_message_size
         self._reader.batch.limit_bodies(largest, self._outbox.park)
 

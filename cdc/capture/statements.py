@@ -5,9 +5,10 @@ from collections.abc import Callable
 from cdc.binlog.transactions import Transaction
 from cdc.capture.batch import Batch
 from cdc.capture.gaps import Gaps
+from cdc.capture.housekeeping import housekeeping_table
 from cdc.capture.router import Router
 from cdc.capture.watched import WatchedTables
-from cdc.config.declarations import ListenerSpec, Pipeline
+from cdc.config.declarations import ListenerSpec, Pipeline, TablePattern
 from cdc.listeners.statements import statement_messages
 from cdc.schema.history import Effect, EffectKind, History
 
@@ -30,6 +31,7 @@ class Statements:
         gaps: Gaps,
     ) -> None:
         self.observer: Callable[[Effect], None] | None = None
+        self.on_reshaped: Callable[[str, str, Transaction], None] = lambda *_: None
         self.reshaped: set[tuple[str, str]] = set()  # watched tables, until the owner clears it
         self._pipeline, self._history, self._tables, self._router = pipeline, history, tables, router
         self._batch, self._gaps = batch, gaps
@@ -44,8 +46,11 @@ class Statements:
         self._router.transaction = transaction
         if transaction is not self._last:
             self._last, self._version_before_last = transaction, self._history.version
+        statement = transaction.statement(event)
+        if (table := housekeeping_table(statement)) and not self._is_named(TablePattern("mysql", table)):
+            return
         affected = []
-        for effect in self._history.apply(transaction.statement(event)):
+        for effect in self._history.apply(statement):
             listeners = self._listeners_affected_by(effect)
             if not listeners:
                 continue
@@ -55,11 +60,17 @@ class Statements:
             if effect.kind not in (EffectKind.TRUNCATED, EffectKind.UNITEMISED):
                 self._tables.forget(effect.database, effect.table)
                 self.reshaped.add((effect.database, effect.table or ""))
+                if effect.table:
+                    self.on_reshaped(effect.database, effect.table, transaction)
             if problem := _PROBLEMS.get(effect.kind):
                 self._router.last_change = None
                 tables = f"{effect.database}.{effect.table or '*'}"
                 self._gaps.in_changes(effect.kind.name.lower(), tables, problem, transaction, listeners)
         self._batch.messages += statement_messages(transaction, event, affected)
+
+    def _is_named(self, table: TablePattern) -> bool:
+        """By its name, and not by a wildcard."""
+        return any(table in listener.table for listener in self._pipeline.listeners)
 
     def _listeners_affected_by(self, effect: Effect) -> list[ListenerSpec]:
         if effect.table:

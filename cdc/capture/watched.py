@@ -1,5 +1,6 @@
 """The watched tables, each with its decoder and its listeners, found by the table map of its events."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -18,17 +19,24 @@ from cdc.schema.history import History
 _REMEMBERED_TABLES = 10_000
 _REMEMBERED_TWINS = 100
 
+Bind = Callable[[ListenerSpec, Shape], Binding]
+
 
 class WatchedTable:
     def __init__(
-        self, table_map: TableMap, shape: Shape, listeners: list[ListenerSpec], twin: "WatchedTable | None"
+        self,
+        table_map: TableMap,
+        shape: Shape,
+        listeners: list[ListenerSpec],
+        twin: "WatchedTable | None",
+        bind: Bind,
     ) -> None:
         """A `twin` has the same columns. The shards of a table share what they can with it."""
         if twin:
             shape = replace(shape, columns=twin.shape.columns, primary_key=twin.shape.primary_key)
         self.shape: Shape = shape
         self.name, self.key = str(shape), (shape.database, shape.table)
-        self.bindings = [Binding(listener, shape) for listener in listeners]
+        self.bindings = [bind(listener, shape) for listener in listeners]
         self.dispatch = Dispatch(self.bindings)
         # The key is always read: it tells whether a commit is readable yet, and names a dead letter.
         wanted = frozenset(shape.primary_key).union(*(binding.wanted for binding in self.bindings))
@@ -50,6 +58,7 @@ class WatchedTable:
 class WatchedTables:
     def __init__(self, pipeline: Pipeline, history: History, server: Server) -> None:
         self.by_map: dict[bytes, WatchedTable] = {}
+        self.bind: Bind = Binding
         self.listeners_of = lru_cache(20_000)(self._find_listeners)
         self._pipeline, self._history, self._server = pipeline, history, server
         self._by_columns: dict[object, WatchedTable] = {}
@@ -62,7 +71,8 @@ class WatchedTables:
         shape = self._history.shape_for(table_map, transaction.xa_commit or transaction.position)
         listeners = self.listeners_of(table_map.database, table_map.table)
         columns = table_map.columns, replace(shape, database="", table="")
-        table = self.by_map[body] = WatchedTable(table_map, shape, listeners, self._by_columns.get(columns))
+        twin = self._by_columns.get(columns)
+        table = self.by_map[body] = WatchedTable(table_map, shape, listeners, twin, self.bind)
         self._by_columns.setdefault(columns, table)
         if len(self._by_columns) > _REMEMBERED_TWINS:
             del self._by_columns[next(iter(self._by_columns))]

@@ -4,8 +4,9 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
@@ -73,15 +74,28 @@ def _as_time_zone(name: object) -> ZoneInfo:
         raise ValueError(f'is {name!r}; it needs a time zone, such as "Asia/Shanghai" or "UTC"') from None
 
 
-def _check_condition_value(value: object) -> str | int | float:
-    if not isinstance(value, str | int | float):
-        raise ValueError(f"holds a {type(value).__name__}; a condition needs text in quotes or a number")
+class NotNull(Enum):
+    NOT_NULL = "NOT NULL"
+
+
+NOT_NULL: Final = NotNull.NOT_NULL
+Wanted = str | int | float | NotNull | None  # what a condition asks a column to be. None is NULL.
+
+
+def _check_condition_value(value: object) -> Wanted:
+    if isinstance(value, dict) and value.keys() == {"null"} and isinstance(value["null"], bool):
+        return None if value["null"] else NOT_NULL
+    if not isinstance(value, Wanted):
+        raise ValueError(
+            f"holds a {type(value).__name__}; a condition needs text in quotes, a number, "
+            "{ null = true } or { null = false }"
+        )
     return int(value) if isinstance(value, bool) else value
 
 
 Table = Annotated[TablePattern, PlainValidator(TablePattern.parse)]
 BrokerName = Annotated[str, AfterValidator(_check_broker_name)]
-ConditionValue = Annotated[str | int | float, PlainValidator(_check_condition_value)]
+ConditionValue = Annotated[Wanted, PlainValidator(_check_condition_value)]
 Condition = Annotated[
     dict[str, Annotated[OneOrMore[ConditionValue], Field(min_length=1)]], Field(min_length=1)
 ]
@@ -131,6 +145,15 @@ class ChangeFilter(Model):
     @property
     def has_several_tables(self) -> bool:
         return len(self.table) > 1 or self.table[0].is_wildcard
+
+    @property
+    def conditions(self) -> list[tuple[str, tuple[Wanted, ...]]]:
+        """Each column of `where`, `enters` and `leaves`, with its values."""
+        return [each for keys in (self.where, self.enters, self.leaves) for each in (keys or {}).items()]
+
+    @property
+    def has_only_wildcards(self) -> bool:
+        return all(pattern.is_wildcard for pattern in self.table)
 
     def watches(self, database: str, table: str) -> bool:
         return any(pattern.matches(database, table) for pattern in self.table)
@@ -221,13 +244,17 @@ class ListenerSpec(Declaration, Selection, CanalOptions):
         return self.format
 
     @property
+    def is_contained(self) -> bool:
+        """Whether it feeds only a view or a consumer, so that capture can go on if it breaks."""
+        return self.origin.kind in ("view", "consumer")
+
+    @property
     def sends_ddl(self) -> bool:
         return self.dialect == "canal" and self.ddl and not self.has_column_lists
 
     @property
     def names_columns(self) -> bool:
-        conditions = self.changed or self.where or self.enters or self.leaves
-        return bool(self.body or conditions or self.has_column_lists)
+        return bool(self.body or self.changed or self.conditions or self.has_column_lists)
 
     @property
     def declares_exchange(self) -> bool:

@@ -3,6 +3,7 @@
 from cdc.binlog.shape import Shape
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.body import body_sender
+from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
 from cdc.listeners.formats import FORMATS
 from cdc.listeners.matching import build_filters, required_values
@@ -24,6 +25,11 @@ class Binding:
         # It cannot judge or write a change without these.
         self.needed = frozenset(columns.used)
         self.wanted = self.needed.union(column.name for column in self.shown.columns if listener.format)
+
+    def passing(self, changes: list[RowChange]) -> list[RowChange]:
+        for each in self.filters:
+            changes = each(changes)
+        return changes
 
 
 def build_sender(columns: NamedColumns) -> Sender:

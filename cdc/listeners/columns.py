@@ -20,7 +20,9 @@ class NamedColumns:
                 self.used.add(column.name)
                 return column
         nearest = suggestion(name, (column.name for column in self.shape.columns))
+        fix = "Correct the listener; capture then goes on from where it stopped."
+        if self.listener.is_contained:
+            fix = f"Correct the {self.listener.origin.kind}, or the table."
         raise self.listener.error(
-            f"uses the column `{name}`, which {self.shape} does not have.",
-            f"{nearest} Correct the listener; capture then goes on from where it stopped.",
+            f"uses the column `{name}`, which {self.shape} does not have.", f"{nearest} {fix}"
         )

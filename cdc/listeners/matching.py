@@ -1,14 +1,15 @@
 """Which changes a listener wants, and which of a change's rows it is about."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from decimal import Decimal, InvalidOperation
 from operator import contains, itemgetter
 from typing import Any
 
-from cdc.binlog.shape import Column, Row, Value
+from cdc.binlog.shape import Column, Row, Shape, Value
+from cdc.config.declarations import NOT_NULL, ListenerSpec, Wanted
+from cdc.errors import ConfigError
 from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
-from cdc.listeners.values import BINARY, INTEGERS
+from cdc.listeners.conditions import ImpossibleValueError, NotANumberError, as_decoded
 
 Filter = Callable[[list[RowChange]], list[RowChange]]
 # A row matches if what the function gives for it is in the container.
@@ -18,9 +19,7 @@ _Condition = tuple[Callable[[Row], object], Container[object]]
 def build_filters(columns: NamedColumns) -> list[Filter]:
     """A change counts if it passes all of them."""
     listener = columns.listener
-    filters = []
-    if unwanted := {"insert", "update", "delete"}.difference(listener.on):
-        filters.append(_without(unwanted))
+    filters = operation_filters(listener)
     if listener.enters:
         filters.append(_crossing(_condition(listener.enters, columns), columns, inwards=True))
     if listener.leaves:
@@ -32,11 +31,18 @@ def build_filters(columns: NamedColumns) -> list[Filter]:
     return filters
 
 
+def operation_filters(listener: ListenerSpec) -> list[Filter]:
+    unwanted = {"insert", "update", "delete"}.difference(listener.on)
+    if "insert" in unwanted:
+        unwanted.add("read")  # a snapshot's row counts as an insert
+    return [_without(unwanted)] if unwanted else []
+
+
 def required_values(columns: NamedColumns) -> tuple[str, frozenset[Value]] | None:
     """A column, and values of which the old or the new row must have one."""
-    listener = columns.listener
-    for name, values in (listener.where or listener.enters or listener.leaves or {}).items():
-        return columns[name].name, _accepted(name, values, columns)
+    for name, values in columns.listener.conditions:
+        if isinstance(accepted := _accepted(name, values, columns), frozenset):
+            return columns[name].name, accepted
     return None
 
 
@@ -86,7 +92,7 @@ def _crossing(condition: _Condition, columns: NamedColumns, inwards: bool) -> Fi
     return crossing
 
 
-def _condition(condition: Mapping[str, Sequence[str | int | float]], columns: NamedColumns) -> _Condition:
+def _condition(condition: Mapping[str, Sequence[Wanted]], columns: NamedColumns) -> _Condition:
     accepted = [_accepted(name, values, columns) for name, values in condition.items()]
     values = itemgetter(*(columns[name].name for name in condition))
     if len(accepted) == 1:
@@ -94,29 +100,46 @@ def _condition(condition: Mapping[str, Sequence[str | int | float]], columns: Na
     return lambda row: all(map(contains, accepted, values(row))), {True}
 
 
-def _accepted(name: str, values: Sequence[str | int | float], columns: NamedColumns) -> frozenset[Value]:
-    return frozenset(_as_decoded(value, columns[name], columns) for value in values)
+class _AnyValue:
+    def __init__(self, or_null: bool) -> None:
+        self._or_null = or_null
+
+    def __contains__(self, value: object) -> bool:
+        return value is not None or self._or_null
 
 
-def _as_decoded(value: str | int | float, column: Column, columns: NamedColumns) -> Value:
-    """The value as the decoder gives it for this column, so that `1` and `"1"` are the same."""
-    if column.type in BINARY:
-        padded_to = column.length if column.type == "binary" else None
-        return str(value).encode().ljust(padded_to or 0, b"\0")
-    if column.type not in (*INTEGERS, "float", "double", "decimal"):
-        return str(value)
-    try:
-        number = Decimal(str(value))
-        if column.type in ("float", "double"):
-            return float(number)
-        text = f"{number:.{column.scale or 0}f}"
-        if Decimal(text) != number:
-            raise InvalidOperation
-        if column.type in INTEGERS:
-            return int(text)
-        return text.zfill((column.length or 0) + bool(column.scale)) if column.zerofill else text
-    except (InvalidOperation, ValueError):
-        raise columns.listener.error(
-            f"compares `{column.name}` with {value!r}, which that {column.type} column cannot hold.",
-            "Give a number that fits the column.",
-        ) from None
+def _accepted(name: str, values: Sequence[Wanted], columns: NamedColumns) -> Container[object]:
+    column, accepted = columns[name], set()
+    for value in values:
+        try:
+            accepted.add(as_decoded(value, column))
+        except NotANumberError as error:
+            raise _impossible(columns.listener, column, value, error) from None
+        except ImpossibleValueError:
+            continue  # refused at the first start. Later, DDL may add the label or widen the column.
+    return _AnyValue(or_null=None in accepted) if NOT_NULL in accepted else frozenset(accepted)
+
+
+def impossible_values(listener: ListenerSpec, shape: Shape) -> dict[tuple[str, Wanted], ConfigError]:
+    """The values in its conditions that this table can never hold, with the name of their column."""
+    found, columns = {}, NamedColumns(listener, shape)
+    for name, values in listener.conditions:
+        for value in values:
+            try:
+                as_decoded(value, columns[name])
+            except (ConfigError, NotANumberError):
+                continue  # no `Binding` can be made, which says so
+            except ImpossibleValueError as error:
+                found[name, value] = _impossible(listener, columns[name], value, error)
+    return found
+
+
+def _impossible(listener: ListenerSpec, column: Column, value: Wanted, error: ValueError) -> ConfigError:
+    shown = "NULL" if value is None else repr(value)
+    for_null = f" For NULL, write {column.name} = {{ null = true }}." * (
+        column.nullable and value is not None
+    )
+    return listener.error(
+        f"compares `{column.name}` with {shown}, which that {column.type} column cannot hold.",
+        f"{error}{for_null}",
+    )

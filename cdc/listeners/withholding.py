@@ -30,6 +30,12 @@ def shown_shape(listener: ListenerSpec, shape: Shape) -> Shape:
     )
 
 
+def withheld_names(listener: ListenerSpec, shape: Shape) -> set[str]:
+    return {each.name for each in shape.columns} - {
+        each.name for each in shown_shape(listener, shape).columns
+    }
+
+
 def withholding(sender: Sender, shape: Shape) -> Sender:
     shown = frozenset(column.name for column in shape.columns)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 import msgspec
+import structlog
 
 from cdc.config.declarations import ListenerSpec
 from cdc.config.settings import Settings
@@ -14,6 +15,8 @@ from cdc.mysql.database import Database
 from cdc.state.lease import is_leased
 from cdc.state.opening import open_store
 from cdc.state.store import Document, Store
+
+log = structlog.get_logger()
 
 _PREFIX = "snapshot-"
 _POLL_SECONDS = 0.1
@@ -25,6 +28,7 @@ class SnapshotProgress(Document, kw_only=True):
     listener: str
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(4))
     rows: int = 0
+    filtered_out: int = 0  # of those rows
     table: tuple[str, str] = ("", "")  # tables go in order; those before this one are done
     after_key: bytes | None = None  # the last key sent, as MessagePack; None once the table is done
     is_finished: bool = False
@@ -45,6 +49,9 @@ def next_request(store: Store) -> SnapshotProgress | None:
 
 def request_snapshot(settings: Settings, listener: ListenerSpec, on_progress: Callable[[int], None]) -> int:
     """Waits until capture has sent the rows, and returns their number. An unfinished request is joined."""
+    if listener.leaves or "insert" not in listener.on:
+        log.warning("present rows count as inserts, and this listener takes none", listener=listener.name)
+        return 0
     with Database(settings.mysql) as database:
         if not is_leased(database, settings):
             raise CdcError(
@@ -62,4 +69,4 @@ def request_snapshot(settings: Settings, listener: ListenerSpec, on_progress: Ca
             on_progress(progress.rows)
     if progress.error:
         raise CdcError(f"Capture could not send the rows of `{listener.name}`. {progress.error}")
-    return progress.rows
+    return progress.rows - progress.filtered_out

@@ -72,3 +72,23 @@ def test_filters_and_wildcards_apply_and_a_table_needs_a_key(project, mysql, dat
     assert [message.text for message in broker.drain("q")] == ["YQ==", "/yc=", "ZA=="]
     mysql.execute(f"CREATE TABLE {database}.keyless (id INT, flag INT)")
     assert "keyless has no primary key" in project.cdc("sync", "on").stderr
+
+
+def test_present_rows_count_as_inserts(project, mysql, database, broker):
+    mysql.execute(f"USE {database}; CREATE TABLE t (id INT PRIMARY KEY, flag INT)")
+    mysql.execute(f"INSERT INTO {database}.t VALUES (1, 1), (2, 0)")
+    expected = {
+        'on = "delete"': [],
+        'on = ["update", "delete"]': [],
+        "leaves = { flag = 1 }": [],
+        'on = "insert"\nchanged = "flag"': ["1", "2"],
+        "where = { flag = 0 }": ["2"],
+    }
+    for n, keys in enumerate(expected):
+        listener = f'[listener.l{n}]\ntable = "{database}.t"\nqueue = "q{n}"\nbody = "{{id}}"\n{keys}'
+        project.listeners(listener, f"l{n}")
+    project.start()
+    for n, (keys, bodies) in enumerate(expected.items()):
+        said = project.cdc("sync", f"l{n}", check=True).stdout
+        assert [message.text for message in broker.drain(f"q{n}")] == bodies, keys
+        assert f"sent {len(bodies)} present rows" in said

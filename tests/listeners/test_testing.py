@@ -22,7 +22,8 @@ def test_the_real_filters_run():
     assert testing.update(priced, row | {"flag": "0"}, {"price": Decimal(8)}) == []
     assert testing.update(priced, row, {"price": Decimal(8)}, table="shop.other") == []
     assert testing.insert(priced, row) == []
-    assert testing.read(priced, row).texts == ["yes"]
+    assert testing.read(priced, row) == []
+    assert testing.read(returning("yes", queue="q", on="insert", changed="price"), row).texts == ["yes"]
     with pytest.raises(ConfigError, match="uses the column `flag`"):
         testing.read(priced, {"price": Decimal(1)})
 

@@ -20,7 +20,8 @@ from cdc.message import Message
 
 F = TypeVar("F", bound=Callable[[Change], Returned])
 Names = str | Sequence[str]
-Condition = Mapping[str, str | float | Sequence[str | float]]
+Wanted = str | float | Mapping[Literal["null"], bool] | None
+Condition = Mapping[str, Wanted | Sequence[Wanted]]
 
 
 class SelectionKeys(TypedDict, total=False):

@@ -32,9 +32,19 @@ def logging_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError
 def table_problems(
     pipeline: Pipeline, source: Source, started: Sequence[ListenerSpec]
 ) -> Iterator[ConfigError]:
-    """Judged by the tables as they are now. A listener that has `started` may wait for its table."""
+    """Judged by the tables as they are now. A listener that has `started` may wait for its table.
+
+    If it feeds only a view or a consumer, and has not been edited, it may also lack a column.
+    """
     keys = set(map(first_start_key, started))
-    yield from listener_problems(pipeline.listeners, source, PresentTables(source), keys)
+    before = {listener.name: _declared(listener) for listener in started}
+    edited = {each.name for each in pipeline.listeners if before.get(each.name) != _declared(each)}
+    yield from listener_problems(pipeline.listeners, source, PresentTables(source), keys, edited)
+
+
+def _declared(listener: ListenerSpec) -> dict[str, Any]:
+    """Its keys, wherever it stands. A plugin's function is a new one at each reload."""
+    return listener.given(listener.model_fields_set - {"origin", "function"})
 
 
 class PresentTables:
