@@ -6,13 +6,18 @@ from pathlib import Path
 import structlog
 
 from cdc.binlog.locate import usable_position
+from cdc.binlog.shape import Shape
 from cdc.binlog.source import Source
 from cdc.capture.gaps import Gaps
 from cdc.capture.reader import Reader, open_history
-from cdc.capture.requirements import raise_first, server_problems
+from cdc.capture.requirements import listed_table_problems, raise_first, server_problems
 from cdc.config.declarations import ListenerSpec, Origin, Pipeline, TablePattern
+from cdc.config.names import ListedColumn
 from cdc.config.settings import Settings
+from cdc.errors import ConfigError
 from cdc.job import Job
+from cdc.listeners.binding import Binding
+from cdc.listeners.withholding import withheld_names
 from cdc.message import Message
 from cdc.mysql.position import Position
 from cdc.state.checkpoint import Checkpoint
@@ -32,6 +37,31 @@ class _Printer:
         pass
 
 
+class _Withholding:
+    def __init__(self, declared: Sequence[ListenerSpec], source: Source) -> None:
+        listing = (each for each in declared if each.has_column_lists)
+        self._listeners = [(each, list(listed_table_problems(each, source))) for each in listing]
+
+    def bind(self, own: ListenerSpec, shape: Shape) -> Binding:
+        withheld: set[str] = set()
+        try:
+            for listener, problems in self._listeners:
+                if listener.watches(shape.database, shape.table):
+                    raise_first(iter(problems))
+                    withheld |= withheld_names(listener, shape)
+        except ConfigError as problem:
+            raise unknown_withholding(problem) from None
+        listed = tuple(ListedColumn(None, name) for name in withheld)
+        return Binding(own.model_copy(update={"exclude_columns": listed or None}), shape)
+
+
+def unknown_withholding(problem: ConfigError) -> ConfigError:
+    return ConfigError(
+        f"cdc tail cannot tell which columns to withhold. {problem.message}",
+        "Correct that, or print every column with --table and --show-withheld.",
+    )
+
+
 def tail(
     settings: Settings,
     tables: Sequence[TablePattern],
@@ -40,7 +70,9 @@ def tail(
     start: Position | None,
     follow: bool,
     must_exist: bool,
+    declared: Sequence[ListenerSpec],
 ) -> None:
+    """Leaves out each column that one of the `declared` listeners withholds."""
     origin = Origin(settings.name, "command", "tail", Path("--table"))
     listener = ListenerSpec(
         origin=origin, table=tuple(tables), queue="-", format="json", optional=not must_exist
@@ -54,6 +86,7 @@ def tail(
         history = open_history(pipeline, source, open_store(settings, source.database.query), checkpoint)
         gaps = Gaps(pipeline, Job("tail"))
         with Reader(pipeline, source, history, checkpoint, gaps, _Printer(write), end=end) as reader:
+            reader.tables.bind = _Withholding(declared, source).bind
             log.info("tailing", position=str(position))
             while not reader.has_ended:
                 reader.read(timeout=1)

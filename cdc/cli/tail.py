@@ -1,13 +1,18 @@
 import json
 import os
 import sys
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cdc.cli.options import config_option, current_settings, parsed_position
 from cdc.cli.text import printable
-from cdc.errors import UsageError
+from cdc.errors import ConfigError, UsageError
+
+if TYPE_CHECKING:
+    from cdc.config.declarations import ListenerSpec
+    from cdc.config.settings import Settings
 
 _COLOURS = {"insert": "green", "update": "yellow", "delete": "red", "truncate": "red"}
 _VALUE_WIDTH = 60
@@ -26,8 +31,11 @@ _VALUE_WIDTH = 60
     "--follow/--no-follow", default=True, help="With --no-follow, exit at the binlog's present end."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON lines on a terminal too.")
+@click.option("--show-withheld", is_flag=True, help="Also print the columns that listeners withhold.")
 @config_option
-def command(tables: tuple[str, ...], from_position: str | None, follow: bool, as_json: bool) -> None:
+def command(
+    tables: tuple[str, ...], from_position: str | None, follow: bool, as_json: bool, show_withheld: bool
+) -> None:
     """Print changes as they commit. Needs only MySQL.
 
     A terminal gets a short line for each change; a pipe or a file gets JSON lines.
@@ -47,11 +55,29 @@ def command(tables: tuple[str, ...], from_position: str | None, follow: bool, as
     except ValueError as error:
         raise UsageError(f"--table {error}.") from None
     settings = current_settings()
-    patterns = patterns or [each for listener in load_pipeline(settings).listeners for each in listener.table]
+    if patterns:
+        listeners = [] if show_withheld else _listeners_if_any(settings)
+    else:
+        listeners = load_pipeline(settings).listeners
+        patterns = [each for listener in listeners for each in listener.table]
     if not patterns:
         raise UsageError("No listener names a table to show.", "Name one: cdc tail --table DB.TABLE")
     write = _write_readably if sys.stdout.isatty() and not as_json else _write_lines
-    tail(settings, patterns, write, start=start, follow=follow, must_exist=bool(tables))
+    declared = [] if show_withheld else listeners
+    tail(settings, patterns, write, start=start, follow=follow, must_exist=bool(tables), declared=declared)
+
+
+def _listeners_if_any(settings: "Settings") -> "list[ListenerSpec]":
+    from cdc.capture.tail import unknown_withholding
+    from cdc.load import load_pipeline
+
+    # --table needs no project. But a folder that was named, and is missing, may have had lists of columns.
+    if "listeners" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"listeners": tuple(filter(Path.exists, settings.listeners))})
+    try:
+        return load_pipeline(settings).listeners
+    except ConfigError as problem:
+        raise unknown_withholding(problem) from None
 
 
 def _write_lines(lines: list[bytes]) -> None:
