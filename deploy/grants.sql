@@ -7,3 +7,6 @@ GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO 'cdc'@'%';
 -- Only with state_table = "cdc.state":
 -- CREATE DATABASE cdc;
 -- GRANT CREATE, SELECT, INSERT, DELETE ON cdc.* TO 'cdc'@'%';
+
+-- Only on Amazon RDS or Aurora, if SELECT was narrowed. With it, `cdc check` can read the binlog's retention:
+-- GRANT EXECUTE ON PROCEDURE mysql.rds_show_configuration TO 'cdc'@'%';

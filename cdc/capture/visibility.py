@@ -13,7 +13,6 @@ from cdc.binlog.shape import Row, Shape
 from cdc.binlog.source import Source
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.position import Position
-from cdc.mysql.server import missing_grant
 
 # With no commit waiting for a replica, one that has been in the log for this long is readable.
 _SETTLE_SECONDS = 1
@@ -72,7 +71,10 @@ class Visibility:
         # A FLOAT never equals the decimal that stands for it.
         if changed and changed[1] and not any(isinstance(value, float) for value in changed[1].values()):
             return self._lock_is_free(*changed)
-        # With no key to lock, look for a moment at which no commit at all is under way.
+        return self._no_commit_is_under_way()
+
+    def _no_commit_is_under_way(self) -> bool:
+        """For want of a row to lock."""
         return self._status("Ongoing_anonymous_transaction_count") == ["0"]
 
     def _lock_is_free(self, shape: Shape, key: Row) -> bool:
@@ -83,7 +85,7 @@ class Visibility:
             self._database.query(f"SELECT 1 FROM {table} WHERE {where} LOCK IN SHARE MODE", [*key.values()])
         except QueryError as error:
             if error.code in (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR):
-                raise missing_grant(self._database, error) from None
+                return self._no_commit_is_under_way()  # one table's grant must not stop the others
             # A missing table or column means later DDL, and that had to wait for the commit.
             return error.code not in (ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK)
         return True

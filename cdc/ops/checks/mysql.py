@@ -12,14 +12,11 @@ from cdc.durable import unwritable_part
 from cdc.mysql.database import QueryError, quote_name
 from cdc.ops.checks.essentials import logging_problems
 from cdc.ops.checks.findings import Finding, advice, findings_of, ok, problem
+from cdc.ops.checks.retention import check_retention
 from cdc.state.checkpoint import load_checkpoint
 from cdc.state.folder import state_folder
 from cdc.state.opening import open_store
 from cdc.state.table import state_table_denied
-
-_DAY_SECONDS = 86_400
-_ADVISED_RETENTION_DAYS = 3  # a Friday night's failure is found on Monday
-_VARIABLES = ("binlog_expire_logs_seconds", "expire_logs_days", "sync_binlog")
 
 
 def check_mysql(pipeline: Pipeline, source: Source) -> Iterator[Finding]:
@@ -27,6 +24,7 @@ def check_mysql(pipeline: Pipeline, source: Source) -> Iterator[Finding]:
     yield from findings_of(logging_problems(pipeline, source), "The binlog is on, in ROW format.")
     yield from findings_of(_grants(source))
     yield from findings_of(_row_image(source))
+    yield from findings_of(check_retention(source))
     yield from findings_of(_durability(source))
 
 
@@ -53,18 +51,9 @@ def _row_image(source: Source) -> Iterator[Finding]:
 
 
 def _durability(source: Source) -> Iterator[Finding]:
-    found = dict(source.database.query("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", [_VARIABLES]))
-    seconds = int(found.get("binlog_expire_logs_seconds", 0))
-    seconds = seconds or int(float(found.get("expire_logs_days", 0)) * _DAY_SECONDS)
-    if 0 < seconds < _ADVISED_RETENTION_DAYS * _DAY_SECONDS:
-        week = "binlog_expire_logs_seconds=604800" if "binlog_expire_logs_seconds" in found else None
+    if (every := source.database.value("SELECT @@sync_binlog")) != 1:
         yield advice(
-            f"Binlog retention is {seconds / 3600:.3g} hours. If cdc is down for longer, changes are lost.",
-            f"Keep {_ADVISED_RETENTION_DAYS} days or more: set `{week or 'expire_logs_days=7'}` in my.cnf.",
-        )
-    if found["sync_binlog"] != "1":
-        yield advice(
-            f"sync_binlog is {found['sync_binlog']}, so a power cut can take commits out of the binlog.",
+            f"sync_binlog is {every}, so a power cut can take commits out of the binlog.",
             "Set `sync_binlog=1` in my.cnf.",
         )
     if not source.server.has_gtids:
