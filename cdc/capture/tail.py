@@ -52,7 +52,11 @@ class _Withholding:
         except ConfigError as problem:
             raise unknown_withholding(problem) from None
         listed = tuple(ListedColumn(None, name) for name in withheld)
-        return Binding(own.model_copy(update={"exclude_columns": listed or None}), shape)
+        binding = Binding(own.model_copy(update={"exclude_columns": listed or None}), shape)
+        if withheld.isdisjoint((*shape.primary_key, shape.row_end)):
+            # Nothing else has them decoded, so no row needs to be searched for them.
+            return Binding(own, binding.shown)
+        return binding
 
 
 def unknown_withholding(problem: ConfigError) -> ConfigError:

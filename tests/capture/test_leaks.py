@@ -61,6 +61,13 @@ def test_tail_leaves_out_what_any_listener_withholds(project, database, start):
     assert (user["Password"], user["phone"], card["number"]) == (SECRET,) * 3
 
 
+def test_tail_leaves_out_a_withheld_key(project, database, start):
+    keys = f'table = "{database}.open"\nexclude_columns = "id"\nqueue = "open"\nformat = "json"'
+    project.listeners(f"[listener.open]\n{keys}", "open")
+    [change] = project.tail(start, "--table", f"{database}.open")
+    assert (change["key"], change["after"]) == (None, {"password": "shown"})
+
+
 @pytest.mark.parametrize("fault", ["toml", "python", "folder", "column", "table"])
 def test_tail_prints_nothing_if_it_cannot_tell_what_is_withheld(project, mysql, database, start, fault):
     if fault == "folder":
