@@ -1,12 +1,13 @@
 """Versioned writes by `_bulk`, and what the answer means for each of them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from cdc.apply.search.client import Refusal, SearchClient
+from cdc.apply.search.refusals import refused_field, without_values
 from cdc.apply.views.json_rows import encoded
 from cdc.apply.views.target import Busy, Entry, Outcome
 
@@ -23,13 +24,22 @@ class _Reply(msgspec.Struct):
 
 
 class Bulk:
-    """Gathers what became of the writes of one update."""
+    """Gathers what became of the writes of one update. A refusal names no field that is not in `names`."""
 
-    def __init__(self, client: SearchClient, version: int, higher_versions: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        client: SearchClient,
+        version: int,
+        higher_versions: Mapping[str, int],
+        names: Collection[str],
+        **parameters: str,
+    ) -> None:
         self._client, self._version, self._higher_versions = client, version, higher_versions
+        self._names, self._parameters = names, parameters
         self._replies: list[tuple[list[str], _Reply]] = []
         self.outcome = Outcome()
         self.stored_versions: dict[str, int] = {}
+        self.refused_fields: dict[str, str | None] = {}
 
     def write(self, path: str, entries: Mapping[str, Entry]) -> None:
         # One such id would fail the whole request.
@@ -72,7 +82,13 @@ class Bulk:
         """False if it is too large for the server."""
         shown = "errors,items.*.status,items.*.error"
         reply = self._client.request(
-            "POST", f"{path}/_bulk", body, absent=[_TOO_LARGE], form=_Reply, filter_path=shown
+            "POST",
+            f"{path}/_bulk",
+            body,
+            absent=[_TOO_LARGE],
+            form=_Reply,
+            filter_path=shown,
+            **self._parameters,
         )
         if reply is None:
             return False
@@ -89,12 +105,13 @@ class Bulk:
             if stored := _STORED_VERSION.search(str(error)):
                 self.stored_versions[key] = max(int(stored[1]), self.stored_versions.get(key, 0))
             return
-        failure = self._client.failure(status, error)
+        failure = self._client.failure(status, without_values(error, self._names))
         if isinstance(failure, Busy):
             self.outcome.again.add(key)
             self.outcome.busy = failure
         elif isinstance(failure, Refusal):
             self.outcome.rejected[key] = failure.reason
+            self.refused_fields[key] = refused_field(error, self._names)
         else:
             raise failure
 

@@ -27,6 +27,10 @@ class Refusal(ConfigError):
         super().__init__(self.reason, "Check the view's `index`, `mapping` and `settings`.")
 
 
+class Forbidden(ConfigError):
+    """The account lacks a privilege."""
+
+
 class UnreadableReply(ConfigError):
     """It is not the JSON that was expected."""
 
@@ -43,13 +47,52 @@ class SearchClient:
         self._http.close()
 
     @cached_property
-    def has_mapping_types(self) -> bool:
-        """Elasticsearch before 7 has them. OpenSearch began at 7.10 and counts from 1 again."""
+    def _version(self) -> dict[str, Any]:
         about = self.request("GET", "/", absent=[400, 404, 405])
         version = about.get("version") if isinstance(about, dict) else None
         if not (isinstance(version, dict) and "number" in version):
             raise self._wrong_server()
+        return version
+
+    @property
+    def has_mapping_types(self) -> bool:
+        """Elasticsearch before 7 has them. OpenSearch began at 7.10 and counts from 1 again."""
+        version = self._version
         return version.get("distribution") != "opensearch" and int(version["number"].split(".")[0]) < 7
+
+    @property
+    def is_serverless(self) -> bool:
+        return self._version.get("build_flavor") == "serverless"
+
+    def put_mapping(self, path: str, mapping: dict[str, Any]) -> None:
+        """`path` is /INDEX, or /INDEX/TYPE where there are mapping types."""
+        index, _, kind = path[1:].partition("/")
+        self.request("PUT", f"/{index}/_mapping/{kind}".rstrip("/"), mapping)
+
+    def count(self, index: str, query: dict[str, Any] | None = None) -> int:
+        """Of all that was written before the call. An index that does not exist has none."""
+        self.refresh(index)
+        return self._count(index, query)
+
+    def _count(self, index: str, query: dict[str, Any] | None = None) -> int:
+        reply = self.request("POST", f"/{index}/_count", query and {"query": query}, absent=[404])
+        if reply is None:
+            return 0
+        self.require_every_shard(reply)
+        return int(reply["count"])
+
+    def refresh(self, index: str) -> None:
+        """Searches see only what was written before the last refresh."""
+        self._count(index)  # fails at once for a missing shard, which a refresh would wait a minute for
+        self.request("POST", f"/{index}/_refresh", absent=[404])
+
+    def require_every_shard(self, reply: dict[str, Any]) -> None:
+        """A shard that no node holds is left out of a search, and is not counted as failed."""
+        shards = reply["_shards"]
+        if shards["failed"] or shards["successful"] < shards["total"]:
+            raise self._away(f"searched only {shards['successful']} of {shards['total']} shards")
+        if reply.get("timed_out"):
+            raise self._away("ended a search before it was complete")
 
     def request(
         self,
@@ -101,10 +144,11 @@ class SearchClient:
         if status == 429:
             return Busy(f"{self.name} is overloaded, and asks for a pause (429).")
         if status in (401, 403):
-            return ConfigError(
+            return (Forbidden if status == 403 else ConfigError)(
                 refusal.reason,
                 "Check the user and password in [elasticsearch] url, or `api_key`. The account needs "
-                "`monitor` on the cluster, and `manage`, `read` and `write` on the index.",
+                "`manage`, `read` and `write` on INDEX*. On the cluster it needs `monitor`, "
+                "or for OpenSearch `cluster_monitor` and `cluster_composite_ops`.",
             )
         return refusal
 

@@ -2,16 +2,31 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 import structlog
+from pymysql.constants import FIELD_TYPE
 
 from cdc.apply.search.attributes import attributes_in
+from cdc.apply.search.geometry import geographic_text, geometry_text, is_in_degrees
+from cdc.apply.search.instants import TWIN_PREFIX
+from cdc.apply.search.mapping import (
+    DATE_TYPES,
+    DYNAMIC_FIELDS,
+    NUMBER_TYPES,
+    TEXT_TYPES,
+    Field,
+    Fields,
+    by_path,
+    parents,
+    type_of,
+)
+from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.found import Found, is_plain_text
+from cdc.apply.search.values import Fitter, parsed_json
+from cdc.apply.views.found import Found, is_plain_text, typed
 from cdc.apply.views.json_rows import NULL, Cells, encoded, json_cells, json_objects, plain_texts
 from cdc.apply.views.target import Entry, Rejected
 from cdc.mysql.results import Column
@@ -24,17 +39,122 @@ _quoted_long = re.compile(rb'"%b"' % _LONG).fullmatch
 _decode_lines = msgspec.json.Decoder(float_hook=Decimal).decode_lines
 
 
-def documents(
-    spec: SearchViewSpec, date_writers: Mapping[str, Callable[[Any], Any]], found: Found, rejected: Rejected
-) -> dict[str, Entry]:
-    fields = {name: json_cells(column) for name, column in found.columns.items()}
-    for name in fields.keys() & spec.numbers:
-        fields[name] = _as_numbers(fields[name])
-    left_out = _add_attributes(spec, found, fields)
-    for name in fields.keys() & date_writers.keys():
-        write, values = date_writers[name], _decode_lines(b"\n".join(fields[name].whole()))
-        fields[name] = encoded([None if value is None else write(value) for value in values])
-    return _one_for_each_key(found, json_objects(fields, left_out), rejected)
+class Documents:
+    """Makes them for one mapping. A column whose values suit their field as they are is never parsed."""
+
+    def __init__(self, spec: SearchViewSpec, selection: Selection, mapped: Fields, unmapped: Fields) -> None:
+        """`unmapped` are the fields that must be added to the index before any is written."""
+        fields = mapped | unmapped
+        self.unmapped = unmapped
+        self._spec = spec
+        self._selection = selection
+        self._fitter = Fitter(fields)
+        self.holder_of = self._fitter.holder_of
+        self.fields = fields
+        self.dates = {path for path, field in fields.items() if type_of(field) in DATE_TYPES}
+        self.dates |= {
+            f"{path}.{bound}"
+            for path, field in fields.items()
+            if type_of(field) == "date_range"
+            for bound in ("gt", "gte", "lt", "lte")
+        }
+        declared = by_path(spec.mapping)
+        # Those that are the user's own words. Any other field's name may have come from a row.
+        self.names = {
+            each
+            for path in (*declared, *spec.attributes, *selection.paths())
+            for each in (*parents(path), path)
+        }
+        # What the server mapped after the values themselves needs no fitting, and JSON can be large.
+        shaped = [
+            path for path, field in fields.items() if (field and path in declared) or not _is_plain(field)
+        ]
+        self._shaped = {each for path in shaped for each in (*parents(path), path)}
+        takes_text = {"object", *TEXT_TYPES, *NUMBER_TYPES}
+        others = (path for path, field in fields.items() if type_of(field) not in takes_text)
+        self._typed_attributes = {each for path in others for each in parents(path)} & spec.attributes.keys()
+
+    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+        spec, selection = self._spec, self._selection
+        selection.note_read(found)
+        columns = {
+            name: each
+            for name, each in found.columns.items()
+            if name != "_id" and not name.startswith(TWIN_PREFIX)
+        }
+        for name in selection.twins.keys() & self.dates & columns.keys():
+            columns[name] = found.columns.get(selection.twins[name], columns[name])
+        unfit: dict[int, str] = {}
+        fields: dict[str, Cells] = {}
+        parts: dict[str, dict[str, list[Any]]] = defaultdict(dict)
+        for name, column in columns.items():
+            if (holder := self.holder_of(name)) and holder not in columns:
+                parts[holder][name[len(holder) + 1 :]] = self._values(name, column, unfit)
+            elif self._needs_fitting(name, column):
+                fields[name] = self._fitted(name, self._values(name, column, unfit))
+            else:
+                fields[name] = _as_numbers(json_cells(column)) if name in spec.numbers else json_cells(column)
+        for holder, members in parts.items():
+            rows = zip(*members.values(), strict=True)
+            fields[holder] = self._fitted(holder, [dict(zip(members, row, strict=True)) for row in rows])
+        left_out = _add_attributes(spec, found, fields)
+        for name in self._typed_attributes:
+            fields[name] = self._fitted(name, _decode_lines(b"\n".join(fields[name].whole())))
+        objects = json_objects(fields, left_out) if fields else [b"{}"] * len(found.keys)
+        entries = _one_for_each_key(found, objects, rejected)
+        for key, reason in ((found.keys[row], reason) for row, reason in unfit.items()):
+            if entries.pop(key, None):
+                rejected[key] = reason
+        return entries
+
+    def fits_more_than_dates(self) -> bool:
+        return any(
+            self.holder_of(name) or (name not in self.dates and self._needs_fitting(name, column))
+            for name, column in self._selection.columns.items()
+        )
+
+    def _needs_fitting(self, name: str, column: Column) -> bool:
+        if column.type == FIELD_TYPE.GEOMETRY or name in self._selection.json_texts:
+            return True
+        if name not in self.fields:
+            return False
+        kind = type_of(self.fields[name])
+        if column.type == FIELD_TYPE.JSON:
+            return kind != "object" or name in self._shaped
+        if kind in NUMBER_TYPES:
+            return (
+                is_plain_text(column)
+                and name not in self._spec.numbers
+                and b"[" in b"".join(filter(None, column.raw))
+            )
+        return kind not in TEXT_TYPES
+
+    def _values(self, name: str, column: Column, unfit: dict[int, str]) -> list[Any]:
+        kind = type_of(self.fields.get(name, {}))
+        if column.type == FIELD_TYPE.GEOMETRY and kind != "binary":
+            is_on_earth = kind in ("geo_point", "geo_shape")
+            texts = column.mapped(geographic_text if is_on_earth else geometry_text)
+            for row, text in enumerate(texts if is_on_earth else ()):
+                if text and not is_in_degrees(text):
+                    unfit[row] = f"the field `{name}` ({kind}) needs degrees of longitude and latitude"
+            return texts
+        if column.type == FIELD_TYPE.YEAR and name in self.dates:
+            return column.mapped(lambda year: f"{int(year):04}-01-01")
+        if name in self._spec.numbers:
+            return _decode_lines(b"\n".join(_as_numbers(json_cells(column)).whole()))
+        values = typed(column)
+        if name not in self._selection.json_texts:
+            return values
+        # A text field gets an object as MariaDB spells it.
+        keeps = dict if kind in TEXT_TYPES else ()
+        return [text if isinstance(value := parsed_json(text), keeps) else value for text in values]
+
+    def _fitted(self, path: str, values: list[Any]) -> Cells:
+        return encoded(list(map(self._fitter.fit_for(path), values)))
+
+
+def _is_plain(field: Field) -> bool:
+    return not field or (field in DYNAMIC_FIELDS and type_of(field) not in ("boolean", "date"))
 
 
 def _as_numbers(cells: Cells) -> Cells:

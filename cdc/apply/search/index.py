@@ -1,16 +1,26 @@
 """An index as the server describes it, and the making of a new one."""
 
+import secrets
 from typing import Any
 
+from cdc.apply.search.analyzers import declared_fields, with_analyzers
 from cdc.apply.search.client import Refusal, SearchClient
-from cdc.apply.search.dates import date_writer
+from cdc.apply.search.mapping import (
+    DYNAMIC_FIELDS,
+    Fields,
+    as_properties,
+    by_path,
+    has_room_for,
+    is_on,
+    would_be_guessed,
+)
+from cdc.apply.search.scratch import flat_settings
+from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.errors import ConfigError
 
 _MARK_FORMAT = 1
 _FIELD_LIMIT = 10_000  # each attribute name costs two fields, and the default is 1,000
-_DYNAMIC_TEXT = {"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}}
-_DYNAMIC_FIELDS = [_DYNAMIC_TEXT, *({"type": kind} for kind in ("long", "float", "boolean", "date"))]
 
 
 class Index:
@@ -18,7 +28,7 @@ class Index:
         self._client = client
         self._spec = spec
         self.name = name  # never an alias
-        self.uuid: str = described["settings"]["index"]["uuid"]
+        self.settings = flat_settings(described.get("settings", {}))
         self.aliases: dict[str, Any] = described.get("aliases", {})
         self.type: str | None = None
         mapping = described.get("mappings", {})
@@ -26,13 +36,11 @@ class Index:
             types = [each for each in mapping if each != "_default_"]
             self.type = types[0] if types and spec.mapping_type not in types else spec.mapping_type
             mapping = mapping.get(self.type, {})
-        self.fields: dict[str, Any] = mapping.get("properties", {})
+        self.mapping: dict[str, Any] = mapping
+        self.fields = by_path(mapping.get("properties", {}))
         self._meta: dict[str, Any] = mapping.get("_meta", {})
-        self.date_writers = {
-            name: date_writer(field)
-            for name, field in self.fields.items()
-            if field.get("type") in ("date", "date_nanos")
-        }
+        # Elastic's serverless service gives none, and then a mark tells our index from one that replaced it.
+        self.uuid: str = self.settings.get("uuid") or f"{name} {self._meta.get('cdc', {}).get('id')}"
 
     @classmethod
     def find(cls, client: SearchClient, spec: SearchViewSpec, name: str) -> "Index | None":
@@ -56,35 +64,62 @@ class Index:
         return filled_by
 
     @property
+    def is_fitted(self) -> bool:
+        """False if it was last filled by a release that fitted only dates to their fields."""
+        return bool(self._meta.get("cdc", {}).get("fitted"))
+
+    @property
+    def is_dynamic(self) -> bool:
+        return is_on(self.mapping.get("dynamic", True))
+
+    @property
+    def is_routed_by_alias(self) -> bool:
+        return "index_routing" in self.aliases.get(self._spec.index, {})
+
+    @property
+    def pipeline_setting(self) -> str | None:
+        """The setting that sends each document through an ingest pipeline."""
+        names = ("default_pipeline", "final_pipeline")
+        return next((name for name in names if self.settings.get(name, "_none") != "_none"), None)
+
+    @property
     def is_accidental(self) -> bool:
         """Whether a write made it, by arriving just after a deletion: then every field's type is a guess."""
-        plain = {name: field for name, field in self.fields.items() if "properties" not in field}
+        top = self.mapping.get("properties", {})
+        plain = {name: field for name, field in top.items() if "properties" not in field}
         declared = self._spec.mapping
         return (
             not self._meta
             and not self.aliases
-            and all(field in _DYNAMIC_FIELDS for field in plain.values())
+            and all(field in DYNAMIC_FIELDS for field in plain.values())
             and any(name in declared and declared[name] != field for name, field in plain.items())
         )
 
+    def require_writable(self) -> None:
+        if is_on(self.mapping.get("_routing", {}).get("required")) and not self.is_routed_by_alias:
+            raise self._spec.error(
+                f"writes to `{self._spec.index}`, whose mapping requires routing; cdc sends none.",
+                f"Name another index, or make this one anew with `cdc sync {self._spec.name} --rebuild`.",
+            )
+
+    def add_fields(self, added: Fields) -> None:
+        properties = as_properties(added, self.fields)
+        self._put_mapping({"properties": with_analyzers(self._client, self._spec, properties)})
+
     def mark_filled(self) -> None:
-        self._meta = self._meta | _mark(self._spec.fingerprint())
-        path = f"/{self.name}/_mapping/{self.type}" if self.type else f"/{self.name}/_mapping"
-        self._client.request("PUT", path, {"_meta": self._meta})
+        self._meta = self._meta | {"cdc": self._meta["cdc"] | _mark(self._spec.fingerprint())}
+        self._put_mapping({"_meta": self._meta})
+
+    def _put_mapping(self, mapping: dict[str, Any]) -> None:
+        self._client.put_mapping(f"/{self.name}/{self.type or ''}", mapping)
 
 
 def create_index(client: SearchClient, spec: SearchViewSpec, name: str, alias: str | None = None) -> None:
     """An index with an alias is a rebuild, which its maker fills. Any other asks the daemon for a fill."""
-    mapping = {
-        "_meta": _mark(spec.fingerprint() if alias else None),
-        "date_detection": False,  # else one value that looks like a date makes a field refuse all others
-        "properties": declared_fields(client, spec),
-    }
-    settings = spec.settings
-    if "total_fields" not in repr(settings):
-        settings = {"index.mapping.total_fields.limit": _FIELD_LIMIT} | settings
+    mark = _mark(spec.fingerprint() if alias else None) | {"id": secrets.token_hex(8)}
+    mapping = {"_meta": {"cdc": mark}} | new_mapping(client, spec)
     body: dict[str, Any] = {
-        "settings": settings,
+        "settings": new_settings(spec),
         "mappings": {spec.mapping_type: mapping} if client.has_mapping_types else mapping,
         "aliases": {alias: {}} if alias else {},
     }
@@ -95,21 +130,35 @@ def create_index(client: SearchClient, spec: SearchViewSpec, name: str, alias: s
             raise spec.error(f"cannot create its index. {refusal.message}", refusal.hint) from None
 
 
-def declared_fields(client: SearchClient, spec: SearchViewSpec) -> dict[str, Any]:
-    """The view's `mapping`, where a list of analyzers stands for the first that the server has."""
+def new_mapping(client: SearchClient, spec: SearchViewSpec) -> dict[str, Any]:
+    # With date detection, one value that looks like a date would make a field refuse all others.
+    return {"date_detection": False, "properties": declared_fields(client, spec)}
 
-    def has(analyzer: str) -> bool:
-        return bool(
-            client.request("POST", "/_analyze", {"analyzer": analyzer, "text": "a"}, absent=[400, 403])
-        )
 
-    def chosen(option: str, value: Any) -> Any:
-        if option.endswith("analyzer") and isinstance(value, list) and value:
-            return next(filter(has, value[:-1]), value[-1])
-        return {key: chosen(key, each) for key, each in value.items()} if isinstance(value, dict) else value
+def new_settings(spec: SearchViewSpec) -> dict[str, Any]:
+    if "total_fields" in repr(spec.settings):
+        return spec.settings
+    return {"index.mapping.total_fields.limit": _FIELD_LIMIT} | spec.settings
 
-    return {name: chosen("", field) for name, field in spec.mapping.items()}
+
+def unmapped_fields(spec: SearchViewSpec, selection: Selection, index: Index | None) -> Fields:
+    """Those to map before a document brings them along, and has the server guess their types."""
+    declared = by_path(spec.mapping)
+    if index and not index.is_ours:
+        carried = {path.partition(".")[0] for path in (*selection.columns, *spec.attributes)}
+        if index.is_accidental:  # and must still look so to whoever is about to delete it
+            return {}
+        return {
+            path: field
+            for path, field in declared.items()
+            if path.partition(".")[0] in carried and would_be_guessed(path, index.fields, index.is_dynamic)
+        }
+    present = index.fields if index else declared
+    added = {path: field for path, field in declared.items() if has_room_for(path, present)}
+    known, is_dynamic = present | added, not index or index.is_dynamic
+    dates = [path for path in selection.date_paths() if would_be_guessed(path, known, is_dynamic)]
+    return added | {path: {"type": "date"} for path in dates if path != "_id" and path not in spec.attributes}
 
 
 def _mark(filled_by: str | None) -> dict[str, Any]:
-    return {"cdc": {"format": _MARK_FORMAT} | ({} if filled_by is None else {"filled_by": filled_by})}
+    return {"format": _MARK_FORMAT} | ({} if filled_by is None else {"filled_by": filled_by, "fitted": True})

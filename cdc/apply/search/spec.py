@@ -1,7 +1,6 @@
 """`[view.NAME]` with `index`."""
 
 import re
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -27,7 +26,7 @@ def _spelt_out(field: object) -> object:
 
 class SearchViewSpec(ViewSpec):
     index: Annotated[str, AfterValidator(_check_index_name)]
-    # These three shape an index that the view creates. One that exists is used as it is.
+    # These three shape an index that the view creates. One that exists gains only the fields that it lacks.
     mapping: dict[str, Annotated[dict[str, Any], BeforeValidator(_spelt_out)]] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
     mapping_type: str = Field(default="doc", pattern=r"^\w+$")
@@ -42,6 +41,5 @@ class SearchViewSpec(ViewSpec):
 
     def open_target(self, pipeline: Pipeline, source: "Source") -> "SearchTarget":
         from cdc.apply.search.target import SearchTarget
-        from cdc.mysql.server import clock_micros
 
-        return SearchTarget(self, pipeline.settings.elasticsearch, partial(clock_micros, source.database))
+        return SearchTarget(self, pipeline.settings.elasticsearch, source)

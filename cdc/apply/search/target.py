@@ -8,31 +8,40 @@ and one that went to another index than the one it set out for.
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import msgspec
 
 from cdc.apply.search.bulk import Bulk
-from cdc.apply.search.client import SearchClient, UnreadableReply
-from cdc.apply.search.documents import documents
-from cdc.apply.search.index import Index, create_index
+from cdc.apply.search.client import Refusal, SearchClient, UnreadableReply
+from cdc.apply.search.comparable import obstacle_to_verify, require_no_routing
+from cdc.apply.search.documents import Documents
+from cdc.apply.search.index import Index, create_index, unmapped_fields
+from cdc.apply.search.mapping import INTEGER_BITS, by_path
+from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.views.found import Found
 from cdc.apply.views.paging import PAGE_SIZE, paged
+from cdc.apply.views.source import Source
 from cdc.apply.views.table_keys import Run
 from cdc.apply.views.target import Entry, Loss, Outcome, Read, Rejected, Target
 from cdc.apply.views.view import require_fields
 from cdc.config.settings import ElasticsearchSettings
 from cdc.errors import CdcError, Outage
+from cdc.mysql.server import clock_micros
 
 _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
 _LOOK_STANDS_SECONDS = 0.05
 _SCROLL_KEPT = "30m"
 _SCROLL_SIZE = 5 * PAGE_SIZE
-_INTEGER_BITS = {"long": 63, "integer": 31, "short": 15, "byte": 7, "unsigned_long": 64}
+# `_id` is left out of the document instead: queries written for Canal's adapter select the key by that name.
+_METADATA_FIELDS = {
+    "_all", "_data_stream_timestamp", "_feature", "_field_names", "_ignored", "_ignored_source", "_index",
+    "_nested_path", "_parent", "_routing", "_seq_no", "_source", "_tier", "_tsid", "_type", "_uid",
+    "_version",
+}  # fmt: skip
 
 
 class _Stored(msgspec.Struct, gc=False):
@@ -49,15 +58,16 @@ class SearchTarget(Target):
     is_shared = False
     takes_spans = True
 
-    def __init__(
-        self, spec: SearchViewSpec, settings: ElasticsearchSettings, clock: Callable[[], int]
-    ) -> None:
+    def __init__(self, spec: SearchViewSpec, settings: ElasticsearchSettings, source: Source) -> None:
         self.spec = spec
         self.client = SearchClient(settings)
         self.rebuild_alias = f"{spec.index}-cdc-rebuild"
         self.index: Index | None = None
         self.rebuilding: Index | None = None
-        self._clock = clock
+        self._source = source
+        self._selection = Selection(source)
+        self._documents: dict[Index | None, Documents] = {}
+        self._has_weighed_refit = self._has_tried_sample = False
         self._uuids: set[str] | None = None
         self._look_stands_until = 0.0
         self._stored_versions: dict[str, int] = {}
@@ -68,11 +78,69 @@ class SearchTarget(Target):
 
     def probe(self, fields: Sequence[str]) -> None:
         require_fields(self.spec, [*self.spec.numbers, *self.spec.attributes.values()], fields)
+        for name in _METADATA_FIELDS.intersection(fields):
+            raise self.spec.error(
+                f"selects `{name}`, a name that an index keeps for its own metadata.", "Rename it with AS."
+            )
         _ = self.client.has_mapping_types
         self.look()
+        self._prepare()
+
+    def try_sample(self, found: Found) -> None:
+        from cdc.apply.search.trial import Trial, with_more_rows
+
+        if self._has_tried_sample:
+            return
+        self._has_tried_sample = True
+        if not self._source.query.takes_many:
+            found = with_more_rows(found, self._source)
+        Trial(self.client, self.spec, self._selection, self.index).run(found, self._documents_for(self.index))
+
+    def require_comparable(self) -> None:
+        self.forget()
+        self.look()
+        if self.index:
+            if obstacle := obstacle_to_verify(self.spec, self.index):
+                raise obstacle
+            require_no_routing(self.client, self.spec, self.index)
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
-        return documents(self.spec, self.index.date_writers if self.index else {}, found, rejected)
+        return self._documents_for(self.index).render(found, rejected)
+
+    def _documents_for(self, index: Index | None) -> Documents:
+        """By the mapping as it will be when they are written."""
+        if not self._documents:
+            self._prepare()
+        return self._documents[index]
+
+    def _prepare(self) -> bool:
+        """Suit the query to the mappings. Returns whether it, or the fields to map, have changed."""
+        if not self._selection.describe() and self._documents:
+            return False
+        documents = {}
+        for index in (self.index, self.rebuilding) if self.rebuilding else (self.index,):
+            fields = index.fields if index else by_path(self.spec.mapping)
+            added = unmapped_fields(self.spec, self._selection, index)
+            documents[index] = Documents(self.spec, self._selection, fields, added)
+        is_another = self._selection.rewrite(set().union(*(each.dates for each in documents.values())))
+        before, self._documents = self._documents, documents
+        return is_another or any(each.unmapped != documents[index].unmapped for index, each in before.items())
+
+    def _map_new_fields(self) -> bool:
+        """Returns whether there were any, and so the indexes must be looked at again."""
+        self._prepare()
+        lacking = {index: each.unmapped for index, each in self._documents.items() if index and each.unmapped}
+        for index, added in lacking.items():
+            self.forget()
+            try:
+                index.add_fields(added)
+            except Refusal as refusal:
+                now = Index.find(self.client, self.spec, index.name)
+                if now and now.fields == index.fields:  # else another writer has mapped one meanwhile
+                    raise self.spec.error(
+                        f"cannot map its new fields. {refusal.message}", refusal.hint
+                    ) from None
+        return bool(lacking)
 
     def look(self) -> bool:
         """Bring `index` and `rebuilding` up to date. Returns whether either is another than before."""
@@ -80,12 +148,14 @@ class SearchTarget(Target):
         found = self.client.request(
             "GET", f"/{names}/_settings/index.uuid", absent=[404], ignore_unavailable="true"
         )
-        uuids = {each["settings"]["index"]["uuid"] for each in (found or {}).values()}
-        if uuids == self._uuids:
+        uuids = {each.get("settings", {}).get("index", {}).get("uuid") for each in (found or {}).values()}
+        # A server that gives no uuid answers as if there were no index.
+        if uuids and uuids == self._uuids:
             return False
         # In this order, a rebuild that ends between the two is seen under one name at least.
-        self.rebuilding = Index.find(self.client, self.spec, self.rebuild_alias)
-        self.index = Index.find(self.client, self.spec, self.spec.index)
+        rebuilding = Index.find(self.client, self.spec, self.rebuild_alias)
+        self.index, self.rebuilding = Index.find(self.client, self.spec, self.spec.index), rebuilding
+        self._documents = {}
         before, self._uuids = self._uuids, {index.uuid for index in (self.index, self.rebuilding) if index}
         return self._uuids != before
 
@@ -102,6 +172,7 @@ class SearchTarget(Target):
             raise Outage(
                 "elasticsearch", f"The index `{self.spec.index}` was deleted as soon as it was made."
             )
+        self.index.require_writable()
         return self.index
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
@@ -110,14 +181,19 @@ class SearchTarget(Target):
         live = (
             self.index if self.index and time.monotonic() < self._look_stands_until else self.ensure_index()
         )
+        if self._map_new_fields():
+            live = self.ensure_index()
+            self._prepare()
         destinations = {self.spec.index: live}
         if self.rebuilding:
             destinations[self.rebuilding.name] = self.rebuilding
-        started, now = time.monotonic(), self._clock()
+        started, now = time.monotonic(), clock_micros(self._source.database)
         higher = {key: stored + 1 for key, stored in self._stored_versions.items() if stored >= now}
-        bulk = Bulk(self.client, now, higher)
-        # Each index has its own date formats.
-        entries = [read(partial(documents, self.spec, index.date_writers)) for index in destinations.values()]
+        bulk = Bulk(self.client, now, higher, self._documents[live].names)
+        # Each index has its own mapping.
+        entries = [read(self._documents[index].render) for index in destinations.values()]
+        if self._prepare():
+            return Outcome(again=set().union(*entries))  # a column was added or retyped
         for (name, index), own in zip(destinations.items(), entries, strict=True):
             bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", own)
         self._stored_versions = bulk.stored_versions
@@ -136,6 +212,7 @@ class SearchTarget(Target):
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         if self.index is None:
             self.look()
+        self._prepare()  # for the rows that these are held against
         if self.index is None or not (keys := [key for key in keys if key]):
             return {}
         path = "/".join(filter(None, (self.spec.index, self.index.type, "_mget")))
@@ -149,6 +226,8 @@ class SearchTarget(Target):
             return self.fetch(keys[::2]) | self.fetch(keys[1::2])
         if errors := [each.error for each in found if each.error]:
             raise self.client.failure(503, errors[0])
+        if len(found) < len(keys):
+            raise self.client.failure(503, "some documents could not be looked up")
         return {each._id: bytes(each._source) for each in found if each._source}
 
     def stored_keys(self) -> Iterator[list[str]]:
@@ -156,7 +235,7 @@ class SearchTarget(Target):
 
     def keys_holding(self, field: str, values: Sequence[str]) -> Iterator[list[str]]:
         kind = self.ensure_index().fields.get(field, {}).get("type", "long")
-        if bits := _INTEGER_BITS.get(kind):
+        if bits := INTEGER_BITS.get(kind):
             # A value that the field cannot hold would fail the whole search.
             values = [
                 each for each in values if re.fullmatch("-?[0-9]{1,20}", each) and abs(int(each)) < 1 << bits
@@ -173,6 +252,8 @@ class SearchTarget(Target):
             return Loss("the index is new", False)
         if index.is_ours and index.filled_by != self.spec.fingerprint():
             return Loss("the view was edited", True)
+        if index.is_ours and not index.is_fitted and self._would_write_otherwise(index):
+            return Loss("values are now fitted to the mapping", False)
         if not index.is_ours and not is_first_look and not is_same:
             return Loss("the index was replaced", True)
         if not is_same and self.is_empty():
@@ -183,6 +264,16 @@ class SearchTarget(Target):
         )
         return None
 
+    def _would_write_otherwise(self, index: Index) -> bool:
+        if self._has_weighed_refit:
+            return False
+        try:
+            differs = self._documents_for(index).fits_more_than_dates() or self._selection.is_rewritten
+        except Outage:  # the table of an optional view may not exist
+            return False
+        self._has_weighed_refit = not differs
+        return differs
+
     def note_refill(self) -> None:
         assert self.index
         if self.index.is_ours:
@@ -190,28 +281,21 @@ class SearchTarget(Target):
         self._watched_uuid = self.index.uuid
 
     def is_empty(self) -> bool:
-        self.refresh_index()
-        reply = self.client.request("GET", f"/{self.spec.index}/_count", absent=[404])
-        return not (reply and reply["count"])
-
-    def refresh_index(self) -> None:
-        """Searches see only what was written before the last refresh."""
-        self.client.request("POST", f"/{self.spec.index}/_refresh", absent=[404])
+        return not self.client.count(self.spec.index)
 
     def _matching(self, query: dict[str, Any]) -> Iterator[list[str]]:
         self.look()
         if self.index is None:
             return
-        self.refresh_index()
+        self.client.refresh(self.spec.index)
         request = self.client.request
-        options: Any = {"filter_path": "_scroll_id,_shards.failed,hits.hits._id"}
+        options: Any = {"filter_path": "_scroll_id,_shards,timed_out,hits.hits._id"}
         path = "/".join(filter(None, (self.spec.index, self.index.type, "_search")))
         search = {"query": query, "_source": False, "sort": ["_doc"], "size": _SCROLL_SIZE}
         reply = request("POST", f"/{path}", search, scroll=_SCROLL_KEPT, **options)
         try:
             while True:
-                if reply["_shards"]["failed"]:
-                    raise self.client.failure(503, "some shards could not be searched")
+                self.client.require_every_shard(reply)
                 keys = [hit["_id"] for hit in reply.get("hits", {}).get("hits", ())]
                 yield from paged(keys)
                 if len(keys) < _SCROLL_SIZE:

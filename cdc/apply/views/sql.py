@@ -4,7 +4,7 @@ sqlglot only finds places in the text and judges its form. The server gets the u
 the comparison `column = :name` replaced.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -16,12 +16,23 @@ from cdc.config.names import TablePattern
 
 _KEY_ALIAS = "cdc_key"
 _BEFORE_A_CONDITION = {"WHERE", "AND", "OR", "ON", "HAVING", "("}
+_SELECT_OPTIONS = ("ALL", "DISTINCT", "DISTINCTROW", "HIGH_PRIORITY", "STRAIGHT_JOIN", "/*+")
+_AFTER_A_SELECT_LIST = {
+    TokenType.FROM,
+    TokenType.WHERE,
+    TokenType.UNION,
+    TokenType.EXCEPT,
+    TokenType.INTERSECT,
+}
 _AGGREGATE_ENDINGS = ("AGG", "STD", "COLLECT", "_POP", "_SAMP")
+
+Edit = tuple[int, int, str]  # the text between two offsets, and what takes its place
 
 
 @dataclass(frozen=True)
 class _Comparison:
     start: int
+    colon: int
     end: int
     column: str
 
@@ -47,13 +58,14 @@ class KeyedSql:
 
     def where(self, condition: Callable[[str], str]) -> str:
         """The text, with each comparison replaced by `condition(column)`."""
-        return self._spliced([(each.start, each.end, condition(each.column)) for each in self._comparisons])
+        return self.spliced([(each.start, each.end, condition(each.column)) for each in self._comparisons])
 
-    def _spliced(self, edits: Sequence[tuple[int, int, str]]) -> str:
-        text = self._text
-        for start, end, replacement in sorted(edits, reverse=True):
-            text = f"{text[:start]}{replacement}{text[end:]}"
-        return text
+    def spliced(self, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
+        """The text, or the part of it that holds all these edits."""
+        text = self._text[:end]
+        for first, last, replacement in sorted(edits, reverse=True):
+            text = f"{text[:first]}{replacement}{text[last:]}"
+        return text[start:]
 
     def _comparison_at(self, colon: int, name: str) -> _Comparison:
         tokens = self._tokens
@@ -71,7 +83,8 @@ class KeyedSql:
         if not (starts_condition and ends_condition) or tokens[colon - 1].token_type != TokenType.EQ:
             raise ValueError(f"needs each `:{name}` in the form `column = :{name}`, with no quotes around it")
         start = tokens[first].start
-        return _Comparison(start, tokens[colon + 1].end + 1, self._text[start : tokens[colon - 2].end + 1])
+        column = self._text[start : tokens[colon - 2].end + 1]
+        return _Comparison(start, tokens[colon].start, tokens[colon + 1].end + 1, column)
 
 
 class Query(KeyedSql):
@@ -83,7 +96,7 @@ class Query(KeyedSql):
             raise ValueError("needs to be a SELECT")
         self._from = self._outermost(TokenType.FROM)
         self._group_by = self._outermost(TokenType.GROUP_BY)
-        parsed = self._parse()
+        parsed = _parsed(self.where(lambda column: f"{column} = :{_KEY_ALIAS}"))
         self._select = parsed if isinstance(parsed, exp.Select) else None
         # Each with the name that the query calls it by. Empty if sqlglot cannot read the query.
         named = parsed.find_all(exp.Table) if parsed else ()
@@ -120,7 +133,48 @@ class Query(KeyedSql):
         ]
         if self._group_by:
             edits.append((self._group_by.end + 1, self._group_by.end + 1, f" {column}, {_KEY_ALIAS}, "))
-        return self._spliced(edits)
+        return self.spliced(edits)
+
+    def for_no_key(self) -> str:
+        """For the names and types of its columns."""
+        return self.where(lambda column: f"{column} IN (NULL)")
+
+    def syntax_tree(self) -> exp.Expr | None:
+        """Its identifiers know their offsets in the text. None if sqlglot cannot read the query."""
+        values = [(each.colon, each.end, "0".ljust(each.end - each.colon)) for each in self._comparisons]
+        return _parsed(self.spliced(values))
+
+    def end_of_list(self, item: exp.Expr) -> int:
+        """The offset at which the SELECT that lists this item of `syntax_tree` can take another."""
+        return self._listed_with(item)[-1][-1].end + 1
+
+    def span_of(self, item: exp.Expr) -> tuple[int, int]:
+        """The offsets of an item that a SELECT of `syntax_tree` lists, without its alias."""
+        tokens = self._listed_with(item)[item.index or 0]
+        if isinstance(item, exp.Alias):
+            del tokens[-2 if tokens[-2].token_type == TokenType.ALIAS else -1 :]
+        while (word := tokens[0].text.upper()) in _SELECT_OPTIONS or (word[:4] == "SQL_" and tokens[1:]):
+            del tokens[0]
+        return tokens[0].start, tokens[-1].end + 1
+
+    def _listed_with(self, item: exp.Expr) -> list[list[Token]]:
+        """The tokens of each item of its SELECT. Raises LookupError if they cannot be told."""
+        selects = sorted(item.root().find_all(exp.Select), key=lambda each: (_start_of(each), each.depth))
+        starts = [place for place, token in enumerate(self._tokens) if token.token_type == TokenType.SELECT]
+        if len(selects) != len(starts):
+            raise LookupError
+        start = {id(select): start for select, start in zip(selects, starts, strict=True)}[id(item.parent)]
+        items: list[list[Token]] = [[]]
+        depth = 0
+        for token in self._tokens[start + 1 :]:
+            depth += _nesting(token)
+            if depth < 0 or (not depth and token.token_type in _AFTER_A_SELECT_LIST):
+                break
+            if not depth and token.token_type == TokenType.COMMA:
+                items.append([])
+            else:
+                items[-1].append(token)
+        return items
 
     def _compared_column(self) -> exp.Column | None:
         placeholder = self._select and self._select.find(exp.Placeholder)
@@ -130,16 +184,10 @@ class Query(KeyedSql):
     def _outermost(self, kind: TokenType) -> Token | None:
         depth = 0
         for token in self._tokens:
-            depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+            depth += _nesting(token)
             if token.token_type == kind and not depth:
                 return token
         return None
-
-    def _parse(self) -> exp.Expr | None:
-        try:
-            return sqlglot.parse_one(self.where(lambda column: f"{column} = :{_KEY_ALIAS}"), dialect="mysql")
-        except sqlglot.ParseError:
-            return None
 
     def _keeps_keys_apart(self) -> bool:
         """Whether each row belongs to one key, and is the same whichever other keys are asked about."""
@@ -162,3 +210,23 @@ class Query(KeyedSql):
             or (isinstance(node, exp.Anonymous) and node.name.upper().endswith(_AGGREGATE_ENDINGS))
             for node in own
         )
+
+
+def _parsed(text: str) -> exp.Expr | None:
+    try:
+        return sqlglot.parse_one(text, dialect="mysql")
+    except sqlglot.ParseError:
+        return None
+
+
+def _nesting(token: Token) -> int:
+    return (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+
+
+def _start_of(select: exp.Select) -> int:
+    """The offset of the first name or value after its SELECT."""
+    nodes = select.walk(prune=lambda node: isinstance(node, exp.With) and node.parent is select)
+    offsets = [node.meta["start"] for node in nodes if "start" in node.meta]
+    if not offsets:
+        raise LookupError
+    return int(min(offsets))

@@ -1,15 +1,22 @@
 """Redis and Elasticsearch. Each is asked only if a declaration writes to it."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import RedisViewSpec
+from cdc.apply.search.analyzers import declared_fields, has_analyzer
 from cdc.apply.search.client import SearchClient
-from cdc.apply.search.index import Index, declared_fields
+from cdc.apply.search.comparable import obstacle_to_verify, require_no_routing
+from cdc.apply.search.index import Index
+from cdc.apply.search.mapping import by_path, type_of, would_be_guessed
 from cdc.apply.search.spec import SearchViewSpec
+from cdc.apply.views.found import Found
+from cdc.apply.views.view import View
 from cdc.config.declarations import Pipeline
+from cdc.errors import CdcError
+from cdc.mysql.database import quote_name
 from cdc.ops.checks.findings import Finding, advice, findings_of, ok, problem
 
 
@@ -39,6 +46,25 @@ def check_search(pipeline: Pipeline) -> Iterator[Finding]:
         for spec in pipeline.consumers:
             if isinstance(spec, SearchViewSpec):
                 yield from findings_of(_index(client, spec))
+                yield from findings_of(_column_types(spec, pipeline))
+
+
+def _column_types(spec: SearchViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
+    """The view's own check tries real rows. With none, the types of its columns are all there is to try."""
+    with ExitStack() as stack:
+        try:
+            view = stack.enter_context(View(spec, pipeline))
+            source = view.source
+            if source.select(
+                f"SELECT 1 FROM {quote_name(spec.table.database, spec.table.table)} LIMIT 1"
+            ).size:
+                return
+            view.target.probe(source.field_names())
+            columns = source.select(source.query.for_no_key()).by_name()
+        except CdcError:  # which the view's own check reports
+            return
+        view.target.try_sample(Found([], [], columns))
+        yield ok(f"`{spec.name}` has no rows yet, and the types of its columns suit the mapping.")
 
 
 def _index(client: SearchClient, spec: SearchViewSpec) -> Iterator[Finding]:
@@ -48,10 +74,19 @@ def _index(client: SearchClient, spec: SearchViewSpec) -> Iterator[Finding]:
         yield from _analyzers(client, spec, declared)
         return
     yield ok(f"The index `{spec.index}` exists, and is used as it is.")
-    for name, field in declared.items():
-        present = index.fields.get(name, {})
+    if obstacle := obstacle_to_verify(spec, index):
+        yield advice(obstacle.message, obstacle.hint)
+    for name, field in by_path(declared).items():
+        if (present := index.fields.get(name)) is None and (
+            index.is_ours or would_be_guessed(name, index.fields, index.is_dynamic)
+        ):
+            continue  # it is added before a document has it
         for option in ("type", "analyzer"):
-            found = present.get(option, "object" if option == "type" and present else "not set")
+            found = (
+                "not set"
+                if present is None
+                else (present | {"type": type_of(present)}).get(option, "not set")
+            )
             if option in field and found != field[option]:
                 yield advice(
                     f"In the mapping of `{spec.index}`, the {option} of `{name}` is {found}; "
@@ -59,6 +94,7 @@ def _index(client: SearchClient, spec: SearchViewSpec) -> Iterator[Finding]:
                     f"`cdc sync {spec.name} --rebuild` makes the index anew, as declared.",
                 )
                 break
+    require_no_routing(client, spec, index)
 
 
 def _analyzers(client: SearchClient, spec: SearchViewSpec, declared: dict[str, Any]) -> Iterator[Finding]:
@@ -67,7 +103,7 @@ def _analyzers(client: SearchClient, spec: SearchViewSpec, declared: dict[str, A
             if not option.endswith("analyzer") or str(chosen) in repr(spec.settings):
                 continue
             wish = spec.mapping[name][option]
-            if not client.request("POST", "/_analyze", {"analyzer": chosen, "text": "a"}, absent=[400]):
+            if not has_analyzer(client, spec, chosen):
                 yield problem(
                     f"`{spec.name}` gives `{name}` the analyzer {chosen}, which {client.name} lacks.",
                     f'Install its plugin, or list one to fall back on: {option} = ["{chosen}", "standard"].',
