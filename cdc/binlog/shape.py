@@ -12,6 +12,9 @@ GEOMETRIES = (
     *("geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon"),
     *("geomcollection", "geometrycollection"),
 )
+IMPLICIT_PERIOD = ("row_start", "row_end")  # of MariaDB's system versioning
+# The column that Aliyun RDS adds to a table with no key. Its catalog hides it from most accounts.
+ALIYUN_ROW_ID = "__#alibaba_rds_row_id#__"
 
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -34,6 +37,9 @@ class Shape(msgspec.Struct, frozen=True, omit_defaults=True):
     # MariaDB logs columns of its own after these: an implicit period, then hashes of long UNIQUE keys.
     row_end: str | None = None  # of a system-versioned table; not in `columns` if the period is implicit
     hashed_keys: bool = False  # whether there may be such hashes
+    # Where in a row an implicit period starts and ends, if not right after `columns` and in that order.
+    period_at: tuple[int, ...] = ()
+    aliyun_row_id: bool = False  # whether that column may follow `columns`
 
     def __str__(self) -> str:
         return f"{self.database}.{self.table}"
@@ -41,3 +47,12 @@ class Shape(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def has_implicit_period(self) -> bool:
         return self.row_end is not None and all(column.name != self.row_end for column in self.columns)
+
+    def with_implicit_period(self) -> list[Column]:
+        """The columns in the order of a logged row, up to its hashes."""
+        columns = list(self.columns)
+        if self.has_implicit_period:
+            places = self.period_at or (len(columns), len(columns) + 1)
+            for place, name in sorted(zip(places, IMPLICIT_PERIOD, strict=True)):
+                columns.insert(place, Column(name, "timestamp", 6))
+        return columns

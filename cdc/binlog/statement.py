@@ -16,7 +16,8 @@ _EVENT_FLAGS_AT = 17
 _THREAD_SPECIFIC = 4
 _LOAD_HEADER_SIZE = 13
 
-_FLAGS, _SQL_MODE, _CHARSETS, _TOUCHED_DATABASES, _EXPLICIT_DEFAULTS, _ALTER_PHASE = 0, 1, 4, 12, 16, 130
+_FLAGS, _SQL_MODE, _CHARSETS, _DATABASE_CHARSET = 0, 1, 4, 8
+_TOUCHED_DATABASES, _EXPLICIT_DEFAULTS, _ALTER_PHASE = 12, 16, 130
 _STATUS_SIZES = {
     0: 4, 1: 8, 3: 4, 4: 6, 7: 2, 8: 2, 9: 8, 10: 4, 13: 3, 16: 1, 17: 8, 18: 2, 19: 1, 20: 1,
     128: 3, 129: 8, 130: 1,
@@ -27,7 +28,8 @@ _MARIADB_EXPLICIT_DEFAULTS = 1 << 24
 _ALTER_STARTED_OR_UNDONE = 2 | 8
 
 _UTF8_CLIENTS = (None, "utf8mb3", "utf8mb4", "binary")
-# For CREATE ... SELECT the server logs a definition of its own, in UTF-8 whatever the client's set is.
+# For CREATE ... SELECT, for a copy of a temporary table and where it generates a key, the server logs a
+# definition of its own, in UTF-8 whatever the client's set is. A dump looks the same.
 _LAID_OUT_BY_SERVER = re.compile(rb"CREATE (OR REPLACE )?TABLE [^\n]* \(\n  ")
 
 
@@ -36,13 +38,17 @@ class Statement(msgspec.Struct, frozen=True):
     database: str  # the session's default; empty for none
     sql: str  # may hold passwords and row data
     sql_mode: int = 0
+    client_charset: str = "utf8mb4"
+    connection_charset: str = "utf8mb4"  # literals pass through it
     server_charset: str | None = None  # what a new database gets
+    database_charset: str | None = None  # the session's, where it is not that of its default database
     explicit_defaults_for_timestamp: bool = True
     error_code: int = 0  # a statement that failed part-way is logged if it changed something
     tentative: bool = False  # MariaDB's two-phase ALTER logs the text at its start and at a rollback too
     uses_temporary_table: bool = False
     touched_databases: tuple[str, ...] = ()  # read or written, by triggers too; only MySQL tells
     charset_in_doubt: bool = False
+    may_be_rewritten: bool = False  # the text may be the server's own
 
     def __repr__(self) -> str:
         return f"<statement at {self.position}>"
@@ -74,13 +80,17 @@ def _parse(cursor: Cursor, position: Position) -> Statement:
     if kind == COMPRESSED_QUERY:
         text = inflate(text)
     charsets = status.get(_CHARSETS, 0)
-    sql, charset_in_doubt = _decode(text, charset_of(charsets & 0xFFFF))
+    client_charset = charset_of(charsets & 0xFFFF)
+    sql, charset_in_doubt = _decode(text, client_charset)
     return Statement(
         position,
         database,
         sql,
         sql_mode=status.get(_SQL_MODE, 0),
+        client_charset=client_charset or "utf8mb4",
+        connection_charset=charset_of(charsets >> 16 & 0xFFFF) or "utf8mb4",
         server_charset=charset_of(charsets >> 32),
+        database_charset=charset_of(status.get(_DATABASE_CHARSET, 0)),
         explicit_defaults_for_timestamp=bool(
             status.get(_EXPLICIT_DEFAULTS, status.get(_FLAGS, 0) & _MARIADB_EXPLICIT_DEFAULTS)
         ),
@@ -89,7 +99,17 @@ def _parse(cursor: Cursor, position: Position) -> Statement:
         uses_temporary_table=bool(event_flags & _THREAD_SPECIFIC),
         touched_databases=tuple(touched),
         charset_in_doubt=charset_in_doubt,
+        may_be_rewritten=_may_be_rewritten(text),
     )
+
+
+def _may_be_rewritten(text: bytes) -> bool:
+    """A dump always has the engine and character set. The server has them only where the user gave them."""
+    layout = _LAID_OUT_BY_SERVER.match(text)
+    if not (layout and text.startswith((b"`", b'"'), layout.end())):
+        return False
+    is_like_a_dump = b" ENGINE=" in text and b" DEFAULT CHARSET=" in text
+    return not is_like_a_dump or b"my_row_id" in text or text.endswith(b" START TRANSACTION")
 
 
 def _read_status(cursor: Cursor) -> tuple[dict[int, int], list[str]]:

@@ -26,7 +26,7 @@ from cdc.errors import OperatorNeeded, UnreadableEvent
 from cdc.listeners.change import key_of
 from cdc.message import Message
 from cdc.mysql.position import Position
-from cdc.schema.history import History
+from cdc.schema.history import Correction, History
 from cdc.state.checkpoint import Checkpoint, Prepared
 from cdc.state.folder import state_folder
 from cdc.state.store import Store
@@ -138,6 +138,8 @@ class Reader:
             if isinstance(error, UnreadableEvent):
                 raise at_position(error, self.position, _WAY_ON) from None
             raise
+        if not (self.is_behind or self.has_ended):
+            self._history.audit(self.position)
         self.flush()
         # It may hold a large temporary file, and what is sent next is not its doing.
         self.router.transaction = self.router.last_change = None
@@ -145,6 +147,8 @@ class Reader:
             self._check_columns(*self.statements.reshaped.pop())
 
     def flush(self) -> None:
+        for correction in self._history.take_corrections():
+            self._report(correction)
         self.batch.messages += self._gaps.take_repairs()
         if self.batch.messages:
             if last := self.router.transaction:
@@ -229,6 +233,19 @@ class Reader:
         changed = self.router.last_change
         key = changed and (changed[0], key_of(*changed))
         self._visibility.wait(last.xa_commit or last.position, gtids, key, self.is_behind)
+
+    def _report(self, correction: Correction) -> None:
+        database, table = correction.name.database, correction.name.table or ""
+        place = Transaction.made_up(str(self.position))
+        self.tables.forget(database, table)
+        self.statements.reshaped.add((database, table))
+        self.statements.on_reshaped(database, table, place)
+        problem = (
+            f"the catalog differs from what cdc worked out from the logged DDL: {correction.difference}. "
+            "The catalog is used from here on, and earlier changes may have been sent with wrong values."
+        )
+        listeners = self.tables.listeners_of(database, table)
+        self._gaps.in_changes("schema", str(correction.name), problem, place, listeners)
 
     def _check_columns(self, database: str, table: str) -> None:
         for listener in self.tables.listeners_of(database, table):

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from cdc.binlog.shape import Column, Shape
+from cdc.binlog.shape import ALIYUN_ROW_ID, Column, Shape
 from cdc.mysql.database import Database, QueryError, quote_name
 from cdc.schema.datatypes import ALIASES, charset_name, sized
 from cdc.schema.labels import read_labels
-from cdc.schema.table import IMPLICIT_ROW_END, Name, Table
+from cdc.schema.table import IMPLICIT_ROW_END, ROW_ID, Name, RowId, Table
 
 _TABLES_PER_QUERY = 250  # bounds memory on servers with thousands of tables
 _NEVER_LOGGED = ("information_schema", "performance_schema")
@@ -19,11 +19,13 @@ _SIZES = re.compile(r"\w+\((\d+)(?:,(\d+))?\)")
 
 _DATABASES = "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA"
 _TABLES = """
-    SELECT TABLE_NAME, TABLE_TYPE, TABLE_COLLATION FROM information_schema.TABLES
-    WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT LIKE '%%VIEW'"""
+    SELECT TABLE_NAME, TABLE_TYPE, TABLE_COLLATION, ENGINE, CREATE_OPTIONS
+    FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT LIKE '%%VIEW'"""
 _COLUMNS = """
     SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IS_NULLABLE,
-        CHARACTER_SET_NAME, NULLIF(GENERATION_EXPRESSION = 'ROW END', FALSE)
+        CHARACTER_SET_NAME, EXTRA,
+        CASE WHEN GENERATION_EXPRESSION = 'ROW START' THEN 'start'
+            WHEN GENERATION_EXPRESSION = 'ROW END' THEN 'end' END
     FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s AND TABLE_NAME IN %s"""
 _UNIQUE_KEYS = """
     SELECT TABLE_NAME, SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS
@@ -69,10 +71,19 @@ def locked_tables(database: Database, wanted: Callable[[str], bool]) -> list[Nam
     return []
 
 
-def wait_for_ddl(database: Database, name: Name) -> None:
-    """MySQL 8 logs DDL before information_schema shows it. SHOW waits for the lock that spans both."""
+def wait_for_ddl(database: Database, name: Name) -> bool:
+    """DDL reaches the log and information_schema at different times. SHOW waits for the lock that spans both.
+
+    False if there is no such table, or the account may not see all its columns.
+    """
     with suppress(QueryError):
         database.query(f"SHOW CREATE TABLE {quote_name(name.database, name.table or '')}")
+        return True
+    return False
+
+
+def is_aliyun_rds(database: Database) -> bool:
+    return bool(database.query(r"SHOW GLOBAL VARIABLES LIKE 'rds\_%'"))
 
 
 def _read_batch(
@@ -80,16 +91,21 @@ def _read_batch(
 ) -> Iterator[tuple[str, Table]]:
     arguments = [db, [row[0] for row in listed]]
     columns: dict[str, list[Column]] = defaultdict(list)
-    row_ends = {}
-    for table, _, name, kind, declared, nullable, charset, ends_row in sorted(
+    periods: dict[str, dict[str, str]] = defaultdict(dict)
+    row_ids = {}
+    for table, _, name, kind, declared, nullable, charset, extra, period_part in sorted(
         database.query(_COLUMNS, arguments), key=_by_number
     ):
+        if name == ALIYUN_ROW_ID:
+            continue
         column = _column(name, kind, declared, nullable == "YES", charset)
         if column.type in ("enum", "set"):
             column = replace(column, labels=read_labels(database, quote_name(db, table), column, declared))
         columns[table].append(column)
-        if ends_row:
-            row_ends[table] = name
+        if period_part:
+            periods[table][period_part] = name
+        if name.lower() == ROW_ID:
+            row_ids[table] = RowId("INVISIBLE" in extra, "auto_increment" in extra)
     keys: dict[str, list[str]] = defaultdict(list)
     with_unique_key = set()
     for table, _, index, name in sorted(database.query(_UNIQUE_KEYS, arguments), key=_by_number):
@@ -97,17 +113,22 @@ def _read_batch(
             keys[table].append(name)
         else:
             with_unique_key.add(table)
-    for table, kind, collation in listed:
+    for table, kind, collation, engine, options in listed:
         if table in columns:  # else dropped meanwhile, or damaged
-            row_end = row_ends.get(table, IMPLICIT_ROW_END) if kind == "SYSTEM VERSIONED" else None
+            row_end = periods[table].get("end", IMPLICIT_ROW_END) if kind == "SYSTEM VERSIONED" else None
             yield (
                 table,
                 Table(
                     tuple(columns[table]),
-                    tuple(name for name in keys[table] if name != row_end),
+                    tuple(name for name in keys[table] if name not in (row_end, ALIYUN_ROW_ID)),
                     charset_name(collation) if collation else None,
                     row_end,
                     hashed_keys=mariadb and table in with_unique_key,
+                    row_start=periods[table].get("start"),
+                    row_id=row_ids.get(table),
+                    innodb=engine == "InnoDB",
+                    partitioned="partitioned" in (options or ""),
+                    confirmed=True,
                 ),
             )
 

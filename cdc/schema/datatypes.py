@@ -17,6 +17,7 @@ CHARACTER_TYPES = {
     "enum": "enum",
     "set": "set",
 }  # and what each becomes in the character set `binary`
+TEXT_TWINS = {binary: text for text, binary in CHARACTER_TYPES.items()}
 SIGNED_TYPES = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "float", "double"}
 TYPES = {
     *CHARACTER_TYPES, *CHARACTER_TYPES.values(), *SIGNED_TYPES, *GEOMETRIES,
@@ -30,7 +31,7 @@ ALIASES = {
 }  # fmt: skip
 
 _TEXT_BYTES = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1, "longtext": 2**32 - 1}
-_MAX_VARCHAR_BYTES = 2**16 - 1
+_MAX_VARCHAR_BYTES = 2**16 - 4  # above this the server refuses it, or makes it a TEXT
 _MAX_FLOAT_PRECISION = 24
 
 
@@ -44,13 +45,15 @@ def sized(column: Column, sizes: Sequence[int]) -> Column:
     first = sizes[0] if sizes else None
     second = sizes[1] if len(sizes) > 1 else None
     match column.type:
-        case "char" | "binary" | "varchar" | "varbinary" | "bit":
+        case "char" | "binary" | "varchar" | "varbinary":
             return replace(column, length=1 if first is None else first)
+        case "bit":
+            return replace(column, length=first or 1)
         case "decimal":
             return replace(column, length=first or 10, scale=second or 0)
         case "time" | "datetime" | "timestamp":
             return replace(column, length=first or None)
-        case "float" | "double" if second is not None:
+        case "float" | "double" if first and second is not None:
             return replace(column, length=first, scale=second)
         case "float" if first and first > _MAX_FLOAT_PRECISION:
             return replace(column, type="double")
@@ -64,7 +67,7 @@ def in_charset(column: Column, charset: str, text_characters: int | None = None)
     width = widest_character(charset)
     if column.type == "varchar" and (column.length or 0) * width > _MAX_VARCHAR_BYTES:
         text_characters = column.length  # outside strict mode the server makes it a TEXT
-    if text_characters:
+    if text_characters is not None:
         fitting = (kind for kind, size in _TEXT_BYTES.items() if text_characters * width <= size)
         column = replace(column, type=next(fitting, "longtext"), length=None)
     if charset == "binary":
@@ -76,5 +79,23 @@ def converted(column: Column, charset: str) -> Column:
     """After CONVERT TO, which widens a TEXT so that it holds as many characters as before."""
     if column.charset is None:
         return column
-    characters = _TEXT_BYTES.get(column.type, 0) // widest_character(column.charset)
-    return in_charset(column, charset, characters)
+    return in_charset(column, charset, _capacity(column) if column.type in _TEXT_BYTES else None)
+
+
+def sized_after(old: Column, column: Column) -> Column:
+    """Under CONVERT TO, MySQL 8 sizes a TEXT or BLOB by the column that was there, whatever a clause says."""
+    if not column.type.endswith(("text", "blob")) or column.type.startswith("long"):
+        return column
+    return in_charset(column, column.charset or "binary", _capacity(old))
+
+
+def _capacity(column: Column) -> int:
+    """In characters, as MySQL 8 counts them: it divides a length that is in characters once more."""
+    if column.type == "json" or column.type in GEOMETRIES:
+        return _TEXT_BYTES["longtext"]
+    lengths = [len(label or "") for label in column.labels]
+    size = (
+        sum(lengths) + len(lengths) - 1 if column.type == "set" else max(lengths, default=column.length or 0)
+    )
+    size += bool(column.scale) + (not column.unsigned) if column.type == "decimal" else 0
+    return _TEXT_BYTES.get(column.type.replace("blob", "text"), size) // widest_character(column.charset)

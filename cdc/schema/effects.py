@@ -16,8 +16,9 @@ from cdc.schema.operations import (
     Rename,
     Truncate,
     Write,
+    is_idle,
 )
-from cdc.schema.table import Missing, Name
+from cdc.schema.table import Missing, Name, Table
 
 
 class EffectKind(StrEnum):
@@ -61,7 +62,7 @@ def _carry_out(
             return [(name, EffectKind.DROPPED)]
         case Rename(target=target) if existed:
             return [(name, EffectKind.DROPPED), (target, EffectKind.REPLACED)]
-        case Create() | Alter() if before is Missing.UNKNOWN or inventory.table(name) != before:
+        case Create() | Alter() if _is_altered(operation, before, inventory.table(name)):
             return [(name, EffectKind.ALTERED)]
         case Obscure():
             return [(name, EffectKind.ALTERED)]
@@ -72,3 +73,9 @@ def _carry_out(
         case Write() if not statement.uses_temporary_table:
             return [(EVERY_DATABASE, EffectKind.UNITEMISED)]  # a view, over tables that could be anywhere
     return []
+
+
+def _is_altered(operation: Operation, before: Table | Missing, after: Table | Missing) -> bool:
+    if isinstance(before, Table) and isinstance(after, Table):
+        return (before.shape("", ""), before.charset) != (after.shape("", ""), after.charset)
+    return (before is Missing.UNKNOWN or before != after) and not is_idle(operation)

@@ -43,7 +43,7 @@ def advance(inventory: Inventory, operation: Operation) -> None:
             if moved is not Missing.ABSENT:  # else it is a view, or IF EXISTS found nothing
                 inventory.put(name, Missing.ABSENT)
                 if not (if_present and isinstance(inventory.table(target), Table)):
-                    inventory.put(target, moved)
+                    inventory.put(target, _unconfirmed(moved))
         case Obscure():
             obscure(inventory, name)
 
@@ -93,12 +93,19 @@ def _created(inventory: Inventory, name: Name, source: Edits | Name | None) -> T
     if isinstance(source, Edits):
         return _edited(inventory, name, Table((), charset=_database_charset(inventory, name)), source)
     copied = source and inventory.table(source)
-    return copied if isinstance(copied, Table) else Missing.UNKNOWN
+    return _unconfirmed(copied) if isinstance(copied, Table) else Missing.UNKNOWN
+
+
+def _unconfirmed(table: Table | Missing) -> Table | Missing:
+    return replace(table, confirmed=False) if isinstance(table, Table) else table
 
 
 def _edited(inventory: Inventory, name: Name, table: Table, edits: Edits) -> Table | Missing:
     with suppress(Uncertain):
-        return edited(table, edits, _database_charset(inventory, name))
+        convert_to = edits.convert_to
+        if isinstance(convert_to, Name) and not (convert_to := _database_charset(inventory, convert_to)):
+            raise Uncertain
+        return edited(table, edits, _database_charset(inventory, name), convert_to)
     return Missing.UNKNOWN
 
 

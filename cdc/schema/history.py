@@ -1,11 +1,13 @@
 """The shapes of the watched tables, kept in step with a reader of the binlog.
 
 A shape comes from the stored history, from the DDL that the reader passes, or from the catalog with the
-later DDL undone. Whichever it is, it is held against each table map before a row is read with it.
+later DDL undone. Whichever it is, it is held against each table map before a row is read with it, and
+one that comes from DDL is audited: before its first row if the log's end is near, or else on catching up.
 """
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Self
 
 import structlog
@@ -18,6 +20,9 @@ from cdc.binlog.table_map import TableMap, mismatch, shape_from_event
 from cdc.config.declarations import TablePattern
 from cdc.errors import UnreadableEvent
 from cdc.mysql.position import Position
+from cdc.schema import catalog
+from cdc.schema.audit import Audit, Correction, difference
+from cdc.schema.dialect import Dialect
 from cdc.schema.effects import Effect, EffectKind, carry_out
 from cdc.schema.inventory import Inventory
 from cdc.schema.opening import Opening
@@ -28,9 +33,11 @@ from cdc.schema.sql.parser import Parser
 from cdc.schema.table import Missing, Name, Table
 from cdc.state.store import Store
 
-__all__ = ["Effect", "EffectKind", "History"]
+__all__ = ["Correction", "Effect", "EffectKind", "History"]
 
 log = structlog.get_logger()
+
+_TABLES_PER_AUDIT = 20  # the reader waits for it
 
 
 class History:
@@ -41,10 +48,14 @@ class History:
     ) -> None:
         self._source = source
         self._scope = Scope(patterns, source.server.variables.get("lower_case_table_names", "0") != "0")
-        self._parser = Parser(self._scope, source.server.is_mariadb)
+        self._parser = Parser(self._scope, Dialect.of(source))
         self._reconstruction = Reconstruction(source, self._scope, self._parser)
         self._inventory = Inventory(self._scope)
         self._recorder = Recorder(source, store, recording)
+        self._audit = Audit(source, self._reconstruction)
+        self._unaudited: dict[Name, None] = {}
+        self._corrections: list[Correction] = []
+        self._is_aliyun_rds = catalog.is_aliyun_rds(source.database)
 
     @classmethod
     def open(
@@ -64,6 +75,7 @@ class History:
         history = cls(source, store, patterns, recording)
         opening = Opening(source, history._scope, history._recorder, history._reconstruction)
         history._inventory = opening.inventory(start, version)
+        history._note_unconfirmed(map(Name._make, history.tables()))
         return history
 
     @property
@@ -97,13 +109,31 @@ class History:
                 and self._inventory.table(name) is Missing.UNKNOWN
             ):
                 self._inventory.put(name, self._look_up(name, statement.position))
+        self._note_unconfirmed(name for operation in operations for name in operation.names)
         self._record(statement.position)
         return effects
+
+    def audit(self, position: Position) -> None:
+        """For a reader that has caught up, with all statements before `position` applied."""
+        if not (self._unaudited and self._audit.is_within_reach(position)):
+            return
+        names = list(islice(self._unaudited, _TABLES_PER_AUDIT))
+        for name, shown in self._audit.tables_before(names, position).items():
+            if isinstance(shown, Table):
+                self._confirm(name, shown)
+            self._unaudited.pop(name, None)
+        self._record(position)
+
+    def take_corrections(self) -> list[Correction]:
+        corrections, self._corrections = self._corrections, []
+        return corrections
 
     def shape_for(self, table_map: TableMap, position: Position) -> Shape:
         """`position` is where the transaction that holds the table map begins."""
         name = self._scope.name(table_map.database, table_map.table)
         table = self._fitting(table_map, self._inventory.table(name))
+        if table and name in self._unaudited:
+            table = self._audited(table_map, name, position) or table
         if table is None or (table.lacks_labels and table_map.columns[0].name is None):
             table = self._improved(table_map, name, position, table)
         if table is None:
@@ -113,9 +143,37 @@ class History:
             table = self._improved(table_map, name, position, None, whole_log=True)
         if table is None:
             raise self._unknown_shape(table_map, name, position)
-        known = table.shape(table_map.database, table_map.table)
+        known = self._shape(table_map, table)
         # The event takes a NOT NULL UNIQUE key for the primary one, which would make `key` hang on a setting.
         return replace(shape_from_event(table_map, known) or known, primary_key=known.primary_key)
+
+    def _shape(self, table_map: TableMap, table: Table) -> Shape:
+        shape = table.shape(table_map.database, table_map.table)
+        return replace(shape, aliyun_row_id=self._is_aliyun_rds and not table.primary_key)
+
+    def _note_unconfirmed(self, names: Iterable[Name]) -> None:
+        for name in filter(self._scope.is_listened_to, names):
+            if isinstance(table := self._inventory.table(name), Table) and not table.confirmed:
+                self._unaudited[name] = None
+            else:
+                self._unaudited.pop(name, None)
+
+    def _audited(self, table_map: TableMap, name: Name, position: Position) -> Table | None:
+        # A catalog that does not fit the event has been changed since, by DDL that is not in the log.
+        if not (shown := self._fitting(table_map, self._audit.table_in(name, position))):
+            return None
+        table = self._confirm(name, shown)
+        self._record(position)
+        return table
+
+    def _confirm(self, name: Name, shown: Table) -> Table:
+        tracked = self._inventory.table(name)
+        table = shown.completed_by(tracked)
+        if isinstance(tracked, Table) and (found := difference(tracked.completed_by(table), table)):
+            self._corrections.append(Correction(name, found))
+        self._inventory.put(name, table)
+        self._unaudited.pop(name, None)
+        return table
 
     def _look_up(self, name: Name, position: Position, whole_log: bool = False) -> Table | Missing:
         table, charset = self._reconstruction.table(name, position, whole_log=whole_log)
@@ -134,10 +192,12 @@ class History:
     ) -> Table | None:
         found = self._fitting(table_map, self._look_up(name, position, whole_log))
         if found:
-            if known is None and isinstance(self._inventory.table(name), Table):
-                log.warning("A table was changed by DDL that is not in the binlog", table=str(name))
-            known = known.with_labels_from(found) if known else found
+            tracked = self._inventory.table(name)
+            if known is None and isinstance(tracked, Table):
+                self._report_misfit(table_map, name, tracked)
+            known = known.completed_by(found) if known else found
             self._inventory.put(name, known)
+            self._note_unconfirmed([name])
         self._record(position)
         return known
 
@@ -145,23 +205,31 @@ class History:
         if facts := self._inventory.take_news():
             self._recorder.record(position, facts)
 
-    @staticmethod
-    def _fitting(table_map: TableMap, table: Table | Missing) -> Table | None:
-        if isinstance(table, Table) and not mismatch(
-            table_map, table.shape(table_map.database, table_map.table)
-        ):
+    def _fitting(self, table_map: TableMap, table: Table | Missing | None) -> Table | None:
+        if isinstance(table, Table) and not mismatch(table_map, self._shape(table_map, table)):
             return table
         return None
 
-    def _unknown_shape(self, table_map: TableMap, name: Name, position: Position) -> UnreadableEvent:
-        tracked = self.shape(table_map.database, table_map.table)
-        hidden_at = self._reconstruction.last_ddl(name, position)
-        if tracked:
-            cause = f"{mismatch(table_map, tracked)}, so DDL was kept out of the binlog"
-        elif hidden_at:
-            cause = f"no history covers this point, and the table was changed or dropped at {hidden_at}"
+    def _report_misfit(self, table_map: TableMap, name: Name, tracked: Table) -> None:
+        if tracked.confirmed:
+            event = "A table was changed by DDL that is not in the binlog"
         else:
-            cause = "the catalog shows this account no such table, or another, and no logged DDL explains it"
+            event = "The columns that were worked out from DDL do not fit the rows; using the catalog's"
+        log.warning(event, table=str(name), difference=mismatch(table_map, self._shape(table_map, tracked)))
+
+    def _unknown_shape(self, table_map: TableMap, name: Name, position: Position) -> UnreadableEvent:
+        tracked = self._inventory.table(name)
+        hidden_at = self._reconstruction.last_ddl(name, position)
+        if isinstance(tracked, Table):
+            source = "the catalog showed" if tracked.confirmed else "cdc worked out from the logged DDL"
+            misfit = mismatch(table_map, self._shape(table_map, tracked))
+            cause = f"the event does not fit the definition that {source}: {misfit}"
+        else:
+            cause = "the history has no definition for this point"
+        if hidden_at:
+            cause += f". The catalog cannot tell, because the table was changed or dropped at {hidden_at}"
+        else:
+            cause += ". Today's catalog shows this account no such table, or one that does not fit"
         way_on = hidden_at or self._source.end()
         return UnreadableEvent(
             f"The columns that {name} had here are not known: {cause}.",

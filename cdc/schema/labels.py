@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from pymysql.constants import ER
 
-from cdc.binlog.charsets import text_decoder, widest_character
+from cdc.binlog.charsets import text_decoder
 from cdc.binlog.shape import Column
 from cdc.mysql.database import Database, QueryError, quote_name
+from cdc.schema.label_storage import can_be_masked
 
 _LABEL = re.compile(r"[(,](x?)'((?:[^'\\]|''|\\.)*+)'", re.DOTALL)
 _ESCAPE = re.compile(r"'(')|\\(.)", re.DOTALL)
@@ -28,15 +29,15 @@ _FROM_ROWS = """
 
 def read_labels(database: Database, table: str, column: Column, declared: str) -> tuple[str | None, ...]:
     """`table` is quoted, and `declared` is the COLUMN_TYPE. A label that cannot be learnt is None."""
-    # information_schema is utf8mb3, and shows `?` for what that cannot hold.
-    may_be_masked = column.charset is None or widest_character(column.charset) == 4
+    may_be_masked = can_be_masked(column.charset)
     labels: list[str | None] = []
     for index, (in_hex, text) in enumerate(_LABEL.findall(declared)):
         if in_hex or (may_be_masked and "?" in text):
             labels.append(_ask(database, table, column, index))
         else:
             labels.append(_ESCAPE.sub(lambda match: match[1] or _ESCAPED.get(match[2], match[2]), text))
-    return tuple(labels)
+    # MySQL 5.7 cuts the list short at a binary label that utf8mb3 cannot hold.
+    return tuple(labels) if declared.endswith("')") or column.charset else (*labels, None)
 
 
 def _ask(database: Database, table: str, column: Column, index: int) -> str | None:

@@ -7,6 +7,7 @@ import structlog
 from cdc.binlog.source import Source
 from cdc.errors import OperatorNeeded
 from cdc.mysql.position import Position
+from cdc.schema.dialect import Dialect
 from cdc.schema.inventory import Inventory
 from cdc.schema.reconstruction import Reconstruction, catch_up
 from cdc.schema.recorder import Recollection, Recorder
@@ -60,7 +61,7 @@ class Opening:
         for fact in stored.facts:
             inventory.restore(fact)
         if stored.position < start:
-            parser = Parser(inventory.scope, self._source.server.is_mariadb)
+            parser = Parser(inventory.scope, Dialect.of(self._source))
             catch_up(inventory, parser, self._source.statements(stored.position, start))
         return inventory
 
@@ -86,4 +87,4 @@ class Opening:
             current = self._reconstruction.inventory(start, self._scope.watches)
             for name in map(Name._make, current.tables()):
                 if isinstance(table := current.table(name), Table):
-                    inventory.put(name, table.with_labels_from(inventory.table(name)))
+                    inventory.put(name, table.completed_by(inventory.table(name)))

@@ -1,11 +1,25 @@
 """What statements do to tables, with the syntax taken away."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cdc.binlog.shape import Column
+from cdc.schema.dialect import Dialect
 from cdc.schema.table import Name
 
-INHERITED = "default"  # as a character set: that of the database
+# In place of a character set.
+INHERITED = "default"  # that of the database
+UNSTATED = "unstated"  # one that the statement leaves out
+UNCHANGED = "unchanged"  # that of the table, as after a collation that fits any
+
+
+class Label(NamedTuple):
+    """Of an ENUM or SET, before it is put in the column's character set. None stands for unknown."""
+
+    text: str | None
+    raw: bytes | None  # as the connection has it
+    is_binary: bool = False  # its bytes are stored as they are
+    may_be_masked: bool = False  # a `?` in it may stand for what utf8mb3 cannot hold
 
 
 @dataclass(slots=True)
@@ -13,6 +27,8 @@ class ColumnClause:
     """Adds a column, or redefines the one that it `replaces`."""
 
     column: Column  # of a character type with no charset: the table's applies
+    labels: tuple[Label, ...] = ()
+    names_charset: bool = False  # and its type does not merely imply one
     text_characters: int | None = None  # the n of TEXT(n)
     replaces: str | None = None
     only_renames: bool = False
@@ -21,21 +37,35 @@ class ColumnClause:
     after: str | None = None
     primary: bool = False
     unique: bool = False
+    invisible: bool = False
+    auto_increment: bool = False
+    starts_row: bool = False
     ends_row: bool = False
+    versioned: bool = False
+
+
+class PrimaryKey(NamedTuple):
+    columns: tuple[str, ...]
+    optional: bool  # IF NOT EXISTS
+    has_period: bool = False  # WITHOUT OVERLAPS
 
 
 @dataclass(slots=True)
 class Edits:
     """All that one CREATE or ALTER says about a table's shape."""
 
+    dialect: Dialect
     columns: list[ColumnClause] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     dropped_if_present: list[str] = field(default_factory=list)
     drops_key: bool = False
-    key: tuple[str, ...] = ()
-    required: list[str] = field(default_factory=list)  # made NOT NULL by a period
+    keys: list[PrimaryKey] = field(default_factory=list)  # a second is behind IF NOT EXISTS
+    period: tuple[str, ...] | None = None  # empty if it is dropped
     charset: str | None = None
-    convert_to: str | None = None
+    convert_to: str | Name | None = None  # a character set, or the database that has it
+    row_id_invisible: bool | None = None
+    innodb: bool | None = None
+    partitioned: bool | None = None
     versioned: bool | None = None
     adds_hashable_key: bool = False  # MariaDB keeps a long UNIQUE key as a hidden column
     drops_hashable_key: bool = False
@@ -107,3 +137,8 @@ class Write(Operation):
 
 
 EVERY_DATABASE = Name("")
+
+
+def is_idle(operation: Operation) -> bool:
+    """An ALTER that, by its text, leaves the table's shape alone."""
+    return isinstance(operation, Alter) and operation.edits == Edits(operation.edits.dialect)

@@ -14,7 +14,7 @@ from cdc.mysql.position import FIRST_OFFSET, Position
 from cdc.schema import catalog
 from cdc.schema.evolution import advance, obscure, rewind
 from cdc.schema.inventory import Inventory
-from cdc.schema.operations import EVERY_DATABASE
+from cdc.schema.operations import EVERY_DATABASE, is_idle
 from cdc.schema.scope import Scope
 from cdc.schema.sql.parser import Parser
 from cdc.schema.table import DatabaseFacts, Missing, Name, Table
@@ -74,18 +74,34 @@ class Reconstruction:
         facts = inventory.database(name.database)
         return inventory.table(name), facts.charset if facts else None
 
+    def untouched_tables(self, names: list[Name], at: Position) -> dict[Name, Table | Missing]:
+        """Of these, the ones that are today as they were before the transaction at `at`."""
+        inventory = self._read(filter(self.shows_whole, names))
+        touched = {name for ddl in self._ddl(at, self._source.end()) for each in ddl.names for name in each}
+        return {name: inventory.table(name) for name in names if touched.isdisjoint(_with_databases({name}))}
+
+    def shows_whole(self, name: Name) -> bool:
+        """An account with grants on single columns sees only those in the catalog."""
+        return catalog.wait_for_ddl(self._source.database, name)
+
+    def count_ddl(self, since: Position) -> int:
+        return len(self._ddl(since, self._source.end()))
+
     def last_ddl(self, name: Name, at: Position) -> Position | None:
         """The last statement after `at` that changes the table, as far as the log has been read."""
-        names = {name, Name(name.database), EVERY_DATABASE}
+        names = _with_databases({name})
         later = (each for each in reversed(self._known_ddl) if each.statement.position > at)
-        return next((each.statement.position for each in later if _touches(each, names)), None)
+        for each in later:
+            if _touches(each, names) and not all(map(is_idle, self._parser.outline(each.statement))):
+                return each.statement.position
+        return None
 
     def release(self, position: Position) -> None:
         """Lets go of what was read ahead, once the stream has passed it."""
         if self._known_range and self._known_range[1] <= position:
             self._known_range, self._known_ddl = None, []
 
-    def _read(self, names: set[Name]) -> Inventory:
+    def _read(self, names: Iterable[Name]) -> Inventory:
         database = self._source.database
         inventory = Inventory(self._scope)
         tables = [name for name in names if name.table and self._scope.watches(name.database)]
@@ -96,6 +112,8 @@ class Reconstruction:
         for name in tables:
             for _, found in catalog.read_tables(database, name.database, name.table):
                 inventory.put(name, found)
+            # DDL that the catalog already showed is in the log once its lock is released.
+            catalog.wait_for_ddl(database, name)
         return inventory
 
     def _rewind(self, inventory: Inventory, ddl: list[_Ddl], read_from: Position) -> None:
@@ -143,7 +161,11 @@ def _related(name: Name, ddl: list[_Ddl]) -> set[Name]:
         found = neighbours[pending.pop()] - related
         related |= found
         pending += found
-    return {*related, *(Name(each.database) for each in related), EVERY_DATABASE}
+    return _with_databases(related)
+
+
+def _with_databases(names: set[Name]) -> set[Name]:
+    return {*names, *(Name(each.database) for each in names), EVERY_DATABASE}
 
 
 def _touches(ddl: _Ddl, names: set[Name]) -> bool:

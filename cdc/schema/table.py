@@ -1,14 +1,16 @@
 """What is remembered of a table and of a database."""
 
 from enum import StrEnum
+from itertools import zip_longest
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from cdc.binlog.shape import Column, Shape
+from cdc.binlog.shape import IMPLICIT_PERIOD, Column, Shape
 
-IMPLICIT_ROW_END = "row_end"
+IMPLICIT_ROW_END = IMPLICIT_PERIOD[1]
+ROW_ID = "my_row_id"  # the column of MySQL's generated invisible primary key
 
 
 class Name(NamedTuple):
@@ -24,6 +26,13 @@ class Missing(StrEnum):
     UNKNOWN = "unknown"  # may be there, in any shape
 
 
+class RowId(msgspec.Struct, frozen=True):
+    """What more must be known of a column `my_row_id`, to tell whether MySQL takes it for its own."""
+
+    invisible: bool
+    auto_increment: bool
+
+
 class Table(msgspec.Struct, frozen=True, omit_defaults=True):
     """A shape without its name, so that it can be renamed and copied."""
 
@@ -32,6 +41,15 @@ class Table(msgspec.Struct, frozen=True, omit_defaults=True):
     charset: str | None = None  # what a new text column gets; None if that is not known
     row_end: str | None = None
     hashed_keys: bool = False
+    # The rest changes what later DDL does.
+    row_start: str | None = None  # if it is among the columns
+    row_id: RowId | None = None  # None also if that is not known
+    innodb: bool = True
+    partitioned: bool = False
+    # These two the catalog does not show.
+    period: tuple[str, ...] = ()  # of application time: its first and last column
+    period_at: tuple[int, ...] = ()  # as in a Shape
+    confirmed: bool = False  # the catalog has shown it so, and no DDL has come since
 
     def shape(self, database: str, table: str) -> Shape:
         return Shape(
@@ -41,22 +59,36 @@ class Table(msgspec.Struct, frozen=True, omit_defaults=True):
             self.primary_key,
             row_end=self.row_end,
             hashed_keys=self.hashed_keys,
+            period_at=self.period_at,
         )
 
     @property
     def lacks_labels(self) -> bool:
         return any(None in column.labels for column in self.columns)
 
-    def with_labels_from(self, other: "Table | Missing") -> "Table":
-        """Fills in labels that could not be learnt, from another account of the table at the same place."""
-        accounts = (
-            {column.name: column.labels for column in other.columns} if isinstance(other, Table) else {}
-        )
+    def completed_by(self, other: "Table | Missing") -> "Table":
+        """Takes what the catalog could not show from another account of the table at the same place."""
+        if not isinstance(other, Table):
+            return self
+        table = replace(self._with_labels_from(other), charset=self.charset or other.charset)
+        if other.row_id and not self.row_id and any(column.name.lower() == ROW_ID for column in self.columns):
+            table = replace(table, row_id=other.row_id, innodb=other.innodb, partitioned=other.partitioned)
+        if [column.name for column in self.columns] != [column.name for column in other.columns]:
+            return table
+        period_at = other.period_at if self.row_end == other.row_end else ()
+        return replace(table, period=self.period or other.period, period_at=self.period_at or period_at)
+
+    def _with_labels_from(self, other: "Table") -> "Table":
+        accounts = {column.name: column.labels for column in other.columns}
         columns = list(self.columns)
         for index, column in enumerate(columns):
-            if None in column.labels and len(known := accounts.get(column.name, ())) == len(column.labels):
-                labels = (known[at] if label is None else label for at, label in enumerate(column.labels))
-                columns[index] = replace(column, labels=tuple(labels))
+            known = accounts.get(column.name, ())
+            is_cut_short = column.labels[-1:] == (None,) and len(known) > len(column.labels)
+            if None in column.labels and (is_cut_short or len(known) == len(column.labels)):
+                pairs = zip_longest(column.labels, known)
+                columns[index] = replace(
+                    column, labels=tuple(its if our is None else our for our, its in pairs)
+                )
         return replace(self, columns=tuple(columns))
 
 

@@ -16,18 +16,18 @@ from pathlib import Path
 
 import pymysql
 import pytest
-from msgspec.structs import replace
 
 from cdc.config.declarations import TablePattern
 from cdc.sandbox.mysql import FLAVORS
 from cdc.schema import catalog
+from cdc.schema.dialect import Dialect
 from cdc.schema.effects import carry_out
 from cdc.schema.evolution import rewind
 from cdc.schema.inventory import Inventory
 from cdc.schema.scope import Scope
 from cdc.schema.sql.parser import Parser
 from cdc.schema.table import DatabaseFacts, Missing, Name
-from tests.schema.support import source_of
+from tests.schema.support import assert_same_table, source_of
 
 SCOPE = Scope([TablePattern("ddl*", "*")], ignores_case=False)
 NOTES = r"((?:-- \w+(?::.*)?\n)*)"
@@ -58,10 +58,10 @@ def read_catalog(source):
     return found
 
 
-def inventory_of(found):
+def inventory_of(found, tracked=None):
     inventory = Inventory(SCOPE)
     for name, value in found.items():
-        inventory.put(name, value)
+        inventory.put(name, value.completed_by(tracked.table(name)) if tracked and name.table else value)
     return inventory
 
 
@@ -73,10 +73,7 @@ def assert_agrees(inventory, found, sql, may_be_unknown):
         elif isinstance(ours, Missing) or isinstance(theirs, Missing):
             assert ours == theirs or (may_be_unknown and ours is Missing.UNKNOWN), (name, sql)
         else:
-            assert ours.columns == theirs.columns, sql
-            assert ours.hashed_keys >= theirs.hashed_keys, sql
-            charset = theirs.charset if may_be_unknown and not ours.charset else ours.charset
-            assert replace(ours, hashed_keys=theirs.hashed_keys, charset=charset) == theirs, sql
+            assert_same_table(ours.completed_by(theirs) if may_be_unknown else ours, theirs, sql)
 
 
 @pytest.mark.parametrize(("flavor", "client", "steps"), list(cases()))
@@ -93,13 +90,15 @@ def test_tracked_tables_equal_the_catalog(mysql_flavor, cleanup, flavor, client,
         places.append(source.end())
         catalogs.append(read_catalog(source))
 
-    parser = Parser(SCOPE, source.server.is_mariadb)
+    parser = Parser(SCOPE, Dialect.of(source))
+    tracked = Inventory(SCOPE)
     logged = list(source.statements(places[0], places[-1]))
     for step, (sql, notes) in enumerate(steps):
         before, after = catalogs[step : step + 2]
         statements = [each for each in logged if places[step] <= each.position < places[step + 1]]
 
-        inventory = inventory_of(before)
+        # What the catalog does not show is carried on from the last step.
+        inventory = tracked = inventory_of(before, tracked)
         effects = [effect for each in statements for effect in carry_out(inventory, each, parser.parse(each))]
         assert_agrees(inventory, after, sql, may_be_unknown="catalog" in notes)
         if "effects" in notes:

@@ -10,6 +10,7 @@ from cdc.mysql.position import Position
 from cdc.schema import catalog, journal
 from cdc.schema.history import Effect, EffectKind
 from cdc.state.store import DamagedState
+from tests.capture.purging import purge_old_logs
 from tests.schema.support import column_names, follow, open_history, source_of
 from tests.support.waiting import wait_until
 
@@ -48,7 +49,7 @@ class Scene:
 
     def purge(self):
         end = self.run("FLUSH BINARY LOGS")
-        self.run(f"PURGE BINARY LOGS TO '{end.file}'")
+        purge_old_logs(self.server)
         return end
 
 
@@ -287,3 +288,12 @@ def test_names_are_folded_where_the_server_folds_them(own_scene):
     follow(history, scene.source, scene.start)
     assert list(history.tables()) == [("shop", "other")]
     assert scene.columns(history, "other") == ["id", "a", "Extra"]
+
+
+def test_utf8_means_what_mariadb_is_set_to_take_it_for(mysql_flavor, cleanup, tmp_path):
+    server = mysql_flavor("mariadb-10.11")
+    server.execute("SET GLOBAL old_mode = ''; CREATE DATABASE wide")
+    cleanup.callback(server.execute, "SET GLOBAL old_mode = DEFAULT; DROP DATABASE wide")
+    scene = Scene(server, cleanup.enter_context(source_of(server)), "wide", tmp_path)
+    history, _ = scene.record("ALTER TABLE t ADD b TEXT CHARSET utf8, ADD c TEXT COLLATE utf8_bin")
+    assert [column.charset for column in history.shape("wide", "t").columns[2:]] == ["utf8mb4"] * 2

@@ -94,8 +94,9 @@ def test_an_unknown_shape_stops_with_a_position_that_works(audited, run):
 
 def test_ddl_that_is_not_understood_or_not_logged_falls_back_on_the_catalog(audited, broker, run):
     daemon = audited.start()
-    run("CREATE TABLE other (a ENUM(x'41')); INSERT other VALUES (1); ALTER TABLE other DROP a, ADD b INT")
-    run("ALTER TABLE t ADD b ENUM(x'41'); INSERT INTO t VALUES (1, 2, 1)")
+    # The server logs these without their character set.
+    run("SET sql_mode = ANSI; CREATE TABLE other (a TEXT) SELECT 1 AS a; ALTER TABLE other DROP a, ADD b INT")
+    run("DROP TABLE t; SET sql_mode = ANSI; CREATE TABLE t (b ENUM('A')) SELECT 1 AS id, 2 AS a, 'A' AS b")
     assert taken(broker, 1)[0]["after"] == {"id": 1, "a": 2, "b": "A"}
 
     run("SET sql_log_bin = 0; ALTER TABLE t DROP a")

@@ -9,6 +9,7 @@ from cdc.binlog.statement import parse_statement
 from cdc.config.declarations import TablePattern
 from cdc.errors import UnreadableEvent
 from cdc.mysql.position import Position
+from cdc.schema.dialect import Dialect
 from cdc.schema.effects import carry_out
 from cdc.schema.inventory import Inventory
 from cdc.schema.scope import Scope
@@ -39,7 +40,7 @@ def test_an_event_cut_before_its_text_is_unreadable(event):
 
 def test_a_damaged_event_raises_nothing_else(event):
     random, scope = Random(1), Scope([TablePattern("*", "*")], ignores_case=False)
-    parser, unreadable = Parser(scope, mariadb=False), 0
+    parser, unreadable = Parser(scope, Dialect()), 0
     for _ in range(1500):
         damaged = bytearray(event[: random.choice((len(event), random.randrange(20, len(event))))])
         damaged[random.randrange(len(damaged))] = random.choice((random.randrange(256), *b"(),'`"))

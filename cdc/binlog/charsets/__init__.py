@@ -2,6 +2,6 @@
 
 from cdc.binlog.charsets.decoding import text_decoder
 from cdc.binlog.charsets.names import canonical_name, charset_of, widest_character
-from cdc.binlog.charsets.storing import as_stored
+from cdc.binlog.charsets.storing import as_stored, encoded
 
-__all__ = ["as_stored", "canonical_name", "charset_of", "text_decoder", "widest_character"]
+__all__ = ["as_stored", "canonical_name", "charset_of", "encoded", "text_decoder", "widest_character"]

@@ -52,7 +52,7 @@ MULTI_BYTE_CODECS = {
     "sjis": ("shift_jis", _SHIFT_JIS),
     "ujis": ("euc_jp", _EUC_JP),
 }
-_UNICODE_CODECS = {"ucs2": "utf_16_be", "utf16": "utf_16_be", "utf16le": "utf_16_le", "utf32": "utf_32_be"}
+UNICODE_CODECS = {"ucs2": "utf_16_be", "utf16": "utf_16_be", "utf16le": "utf_16_le", "utf32": "utf_32_be"}
 
 
 @cache
@@ -60,8 +60,8 @@ def text_decoder(charset: str) -> Decoder:
     """The decoder raises UnicodeDecodeError for bytes that the server would not store."""
     if canonical_name(charset) in ("utf8mb3", "utf8mb4"):
         return utf8
-    if charset in _UNICODE_CODECS:
-        return lambda raw: with_surrogates(raw, _UNICODE_CODECS[charset])
+    if charset in UNICODE_CODECS:
+        return lambda raw: with_surrogates(raw, UNICODE_CODECS[charset])
     if charset in SINGLE_BYTE_CODECS:
         return _single_byte(charset)
     if charset in MULTI_BYTE_CODECS:

@@ -183,7 +183,5 @@ class RowDecoder:
 
 def _with_hidden_columns(shape: Shape, table_map: TableMap) -> list[Column]:
     """No declared column has an empty name, so those that get one are never wanted."""
-    columns = list(shape.columns)
-    if shape.row_end and shape.has_implicit_period:
-        columns += Column("", "timestamp", 6), Column(shape.row_end, "timestamp", 6)
+    columns = shape.with_implicit_period()
     return columns + [Column("", "bigint")] * (len(table_map.columns) - len(columns))

@@ -101,7 +101,8 @@ def _labelled(logged: LoggedColumn, column: Column) -> Field:
         if labels[index] is None:
             raise UnreadableEvent(
                 f"A row holds label {index} of the column `{column.name}`, which the catalog does not show.",
-                "Start cdc again: it learns the label from a row that holds it.",
+                "Start cdc again: it learns the label from a row that holds it. If CONVERT TO has garbled "
+                "the label, declare the column again, then run `cdc position set now`.",
             )
         return labels[index]
 

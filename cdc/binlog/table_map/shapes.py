@@ -1,11 +1,12 @@
 """Holds a table map against a Shape: checks one, or makes one."""
 
 import re
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from cdc.binlog.charsets import canonical_name, charset_of, text_decoder, widest_character
-from cdc.binlog.shape import GEOMETRIES, Column, Shape
+from cdc.binlog.shape import ALIYUN_ROW_ID, GEOMETRIES, IMPLICIT_PERIOD, Column, Shape
 from cdc.binlog.table_map.parse import INTEGERS, LoggedColumn, TableMap, Wire
 from cdc.errors import UnreadableEvent
 
@@ -17,15 +18,15 @@ _BLOBS = (Wire.BLOB, Wire.COMPRESSED_BLOB)
 _OLD_TEMPORALS = (Wire.OLD_TIME, Wire.OLD_DATETIME, Wire.OLD_TIMESTAMP)
 _TEMPORALS = (Wire.TIME, Wire.DATETIME, Wire.TIMESTAMP)
 _HASH_NAME = re.compile(r"DB_ROW_HASH_\d+")
-_PERIOD_NAMES = ["row_start", "row_end"]
 
 
 def mismatch(table_map: TableMap, shape: Shape) -> str | None:
     """Why `shape` cannot be the one that the event was written with, or None if it can."""
-    count = len(shape.columns)
+    columns = shape.with_implicit_period()
+    count = len(columns)
     if len(table_map.columns) < count or not _are_hidden(table_map.columns[count:], table_map, shape):
         return f"the event has {len(table_map.columns)} columns and the known definition has {count}"
-    for number, (logged, column) in enumerate(zip(table_map.columns, shape.columns, strict=False), 1):
+    for number, (logged, column) in enumerate(zip(table_map.columns, columns, strict=False), 1):
         if difference := _difference(logged, column):
             return f"column {number} (`{column.name}`) {difference}"
     return None
@@ -37,38 +38,48 @@ def shape_from_event(table_map: TableMap, known: Shape | None) -> Shape | None:
         return None
     declared = {column.name: column for column in known.columns} if known else {}
     logged = list(table_map.columns)
-    row_end, hashed_keys = None, False
+    row_end, hashed_keys, period_at = None, False, []
+    if logged[-1].name == ALIYUN_ROW_ID and ALIYUN_ROW_ID not in declared:
+        logged.pop()
     if table_map.mariadb:
         while logged and _is_hash(logged[-1]) and logged[-1].name not in declared:
             logged.pop()
             hashed_keys = True
         names = [column.name for column in logged]
-        if names[-2:] == _PERIOD_NAMES and _is_period(logged[-2:]) and "row_end" not in declared:
-            if known is None or known.row_end is None:
+        places = [names.index(name) for name in IMPLICIT_PERIOD if name in names]
+        if _is_period([logged[place] for place in places]) and "row_end" not in declared:
+            if known and known.row_end:
+                period_at = places
+                logged = [column for column in logged if column.name not in IMPLICIT_PERIOD]
+            elif min(places) == len(logged) - 2:
                 raise _unknowable(table_map, "row_end", "whether system versioning maintains it")
-            del logged[-2:]
         if known and known.row_end in names:
             row_end = known.row_end
     columns = tuple(_column(table_map, column, declared.get(column.name or "")) for column in logged)
     # Versioning adds the row's end to every unique key.
-    indexed = (columns[index].name for index in table_map.primary_key if index < len(columns))
-    key = tuple(name for name in indexed if name != row_end)
-    return Shape(table_map.database, table_map.table, columns, key, row_end, hashed_keys)
+    shown = {column.name for column in columns} - {row_end}
+    key = tuple(
+        name for index in table_map.primary_key if (name := table_map.columns[index].name or "") in shown
+    )
+    if period_at == [len(columns), len(columns) + 1]:
+        period_at = []
+    return Shape(table_map.database, table_map.table, columns, key, row_end, hashed_keys, tuple(period_at))
 
 
-def labels_of(logged: LoggedColumn, charset: str | None) -> tuple[str, ...]:
-    decode = text_decoder(charset) if charset else lambda label: label.decode(errors="replace")
-    try:
-        return tuple(decode(label) for label in logged.labels or ())
-    except ValueError:
-        raise UnreadableEvent(f"A label of the column `{logged.name}` is not {charset} text.") from None
+def labels_of(logged: LoggedColumn, charset: str | None) -> tuple[str | None, ...]:
+    """None for one that is not text in its character set, as CONVERT TO can leave it."""
+
+    def text(label: bytes) -> str | None:
+        with suppress(ValueError):
+            return text_decoder(charset)(label) if charset else label.decode(errors="replace")
+        return None
+
+    return tuple(map(text, logged.labels or ()))
 
 
 def _are_hidden(extra: tuple[LoggedColumn, ...], table_map: TableMap, shape: Shape) -> bool:
-    if shape.has_implicit_period:
-        if not _is_period(list(extra[:2])):
-            return False
-        extra = extra[2:]
+    if len(extra) == 1 and extra[0].wire is Wire.BIGINT and not table_map.mariadb:
+        return extra[0].name == ALIYUN_ROW_ID if extra[0].name else shape.aliyun_row_id
     return not extra or (table_map.mariadb and shape.hashed_keys and all(map(_is_hash, extra)))
 
 
@@ -138,7 +149,7 @@ def _same_labels(logged: LoggedColumn, column: Column) -> bool:
     if canonical_name(column.charset) == "binary":
         return True
     pairs = zip(labels_of(logged, column.charset), column.labels, strict=True)
-    return all(declared in (label, None) for label, declared in pairs)
+    return all(label is None or declared in (label, None) for label, declared in pairs)
 
 
 def _column(table_map: TableMap, logged: LoggedColumn, declared: Column | None) -> Column:

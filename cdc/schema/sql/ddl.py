@@ -3,6 +3,7 @@
 from cdc.binlog.shape import Column
 from cdc.schema.operations import (
     INHERITED,
+    UNCHANGED,
     Alter,
     AlterDatabase,
     ColumnClause,
@@ -47,16 +48,20 @@ def parse_ddl(cursor: Cursor, session: Session) -> list[Operation]:
     if verb == "DROP":
         return _parse_drop(cursor, session)
     cursor.accept("TABLE", "TABLES")
+    if verb == "OPTIMIZE":  # it moves the columns that MariaDB hides
+        return [Alter(part.table(), Edits(session.dialect)) for part in cursor.split()]
     return [Truncate(cursor.table())] if verb == "TRUNCATE" else _parse_renames(cursor)
 
 
 def _parse_create(cursor: Cursor, session: Session) -> list[Operation]:
     replaces = cursor.accept("OR REPLACE")
     kind = cursor.take().word
-    if kind == "UNIQUE":
+    if kind in ("UNIQUE", "FULLTEXT", "SPATIAL", "INDEX"):
         cursor.until(("ON",))
         cursor.expect("ON")
-        return [Alter(cursor.table(), Edits(adds_hashable_key=True))] if session.mariadb else []
+        is_hashable = kind == "UNIQUE" and session.dialect.mariadb
+        edits = Edits(session.dialect, adds_hashable_key=is_hashable)
+        return [Alter(cursor.table(), edits)]
     if_absent = cursor.accept("IF NOT EXISTS")
     operations: list[Operation]
     if kind in ("DATABASE", "SCHEMA"):
@@ -65,7 +70,9 @@ def _parse_create(cursor: Cursor, session: Session) -> list[Operation]:
         operations = [CreateDatabase(name, charset, if_absent)]
     elif kind == "SEQUENCE":
         name = cursor.table()
-        operations = [Create(name, Edits([ColumnClause(column) for column in _SEQUENCE]), if_absent)]
+        operations = [
+            Create(name, Edits(session.dialect, [ColumnClause(column) for column in _SEQUENCE]), if_absent)
+        ]
     else:
         name = cursor.table()
         operations = parse_create(cursor, name, if_absent, session)
@@ -74,7 +81,8 @@ def _parse_create(cursor: Cursor, session: Session) -> list[Operation]:
 
 def _parse_alter(cursor: Cursor, session: Session) -> list[Operation]:
     if cursor.accept("DATABASE", "SCHEMA"):
-        named = not any(map(cursor.sees, _DATABASE_OPTIONS))
+        # Any other option is followed by its value.
+        named = not any(map(cursor.sees, _DATABASE_OPTIONS)) and cursor.peek(1).word not in ("", "=")
         name = cursor.qualify(cursor.name() if named else None, None)
         charset = _database_charset(cursor, session)
         return [AlterDatabase(name, charset)] if charset else []
@@ -101,8 +109,9 @@ def _parse_drop(cursor: Cursor, session: Session) -> list[Operation]:
     if kind == "INDEX":
         index = cursor.name()
         cursor.expect("ON")
-        edits = Edits(drops_key=index.upper() == "PRIMARY", drops_hashable_key=session.mariadb)
-        return [] if edits == Edits() else [Alter(cursor.table(), edits)]
+        edits = Edits(session.dialect, drops_key=index.upper() == "PRIMARY")
+        edits.drops_hashable_key = session.dialect.mariadb
+        return [Alter(cursor.table(), edits)]
     return [Drop(part.table()) for part in cursor.split()]
 
 
@@ -120,9 +129,10 @@ def _parse_renames(cursor: Cursor) -> list[Operation]:
 def _database_charset(cursor: Cursor, session: Session) -> str | None:
     charset = None
     while cursor:
-        if (found := parse_charset(cursor)) is None:
+        if (found := parse_charset(cursor, session.dialect)) is None:
             cursor.skip()
-        charset = found or charset
+        elif found != UNCHANGED:
+            charset = found
     return session.statement.server_charset if charset == INHERITED else charset
 
 

@@ -2,6 +2,9 @@
 
 from cdc.binlog.shape import Column
 from cdc.schema.operations import (
+    INHERITED,
+    UNCHANGED,
+    UNSTATED,
     Alter,
     ColumnClause,
     Create,
@@ -9,24 +12,30 @@ from cdc.schema.operations import (
     Edits,
     Obscure,
     Operation,
+    PrimaryKey,
     Rename,
     Write,
 )
 from cdc.schema.sql.columns import Session, column_name, parse_charset, parse_column
 from cdc.schema.sql.tokens import Cursor
-from cdc.schema.table import Name, Uncertain
+from cdc.schema.table import ROW_ID, Name, Uncertain
 
+# In these modes the server leaves the options out of a definition that it writes: POSTGRESQL, ORACLE, MSSQL,
+# DB2, MAXDB, NO_TABLE_OPTIONS, MYSQL323, MYSQL40 and ANSI.
+_WITHOUT_TABLE_OPTIONS = sum(1 << bit for bit in (8, 9, 10, 11, 12, 14, 16, 17, 18))
 _KEY_WORDS = {"PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "INDEX", "KEY", "FULLTEXT", "SPATIAL"}
+_PARTITIONING = ("PARTITION BY", "REMOVE PARTITIONING")
 # These take the rest of the statement, commas and all.
-_CLOSING_PHRASES = ("PARTITION BY", "REMOVE PARTITIONING", "ORDER BY")
+_CLOSING_PHRASES = (*_PARTITIONING, "ORDER BY")
 _LOSING_ROWS = {"DROP", "TRUNCATE", "DISCARD", "IMPORT", "EXCHANGE", "CONVERT"}
-_IDLE_CLAUSES = {
-    "ALGORITHM", "ALTER", "AUTO_INCREMENT", "AUTOEXTEND_SIZE", "AVG_ROW_LENGTH", "CHECKSUM", "COMMENT",
-    "COMPRESSION", "CONNECTION", "DATA", "DELAY_KEY_WRITE", "DISABLE", "ENABLE", "ENCRYPTION", "ENGINE",
+_OPTIONS = {
+    "ALGORITHM", "AUTO_INCREMENT", "AUTOEXTEND_SIZE", "AVG_ROW_LENGTH", "CHECKSUM", "COMMENT",
+    "COMPRESSION", "CONNECTION", "DATA", "DELAY_KEY_WRITE", "ENCRYPTION", "ENGINE", "ENGINE_ATTRIBUTE",
     "FORCE", "INDEX", "INSERT_METHOD", "KEY_BLOCK_SIZE", "LOCK", "MAX_ROWS", "MIN_ROWS", "PACK_KEYS",
     "PAGE_CHECKSUM", "ROW_FORMAT", "SECONDARY_ENGINE", "SECONDARY_LOAD", "SECONDARY_UNLOAD",
     "STATS_AUTO_RECALC", "STATS_PERSISTENT", "STATS_SAMPLE_PAGES", "STORAGE", "TABLESPACE", "TRANSACTIONAL",
-    "UNION", "WITH", "WITHOUT", "DEFAULT", "CHARACTER", "CHAR", "CHARSET", "COLLATE",
+    "UNION", "WITH", "WITHOUT", "DEFAULT", "CHARACTER", "CHAR", "CHARSET", "COLLATE", "PASSWORD",
+    "SECONDARY_ENGINE_ATTRIBUTE", "SEQUENCE", "TABLE_CHECKSUM", "UPGRADE",
 }  # fmt: skip
 
 
@@ -35,19 +44,24 @@ def parse_create(cursor: Cursor, name: Name, if_absent: bool, session: Session) 
         return [Create(name, cursor.table(), if_absent)]
     if cursor.holds("SELECT") or cursor.holds("TABLE") or cursor.holds("VALUES") > cursor.holds("PARTITION"):
         return [Create(name, None, if_absent), Write(name)]
-    edits = Edits()
+    edits = Edits(session.dialect)
     try:
         for element in cursor.group().split():
             _parse_element(element, edits, session)
         _parse_options(cursor.until(phrases=_CLOSING_PHRASES), edits)
+        _parse_partitioning(cursor, edits)
     except Uncertain:
         return [Create(name, None, if_absent)]
+    if session.statement.may_be_rewritten and session.in_mode(_WITHOUT_TABLE_OPTIONS):
+        edits.charset = edits.charset or UNSTATED
+    if any(column.versioned for column in edits.columns):
+        edits.versioned = True
     return [Create(name, edits, if_absent)]
 
 
 def parse_alter(cursor: Cursor, name: Name, session: Session) -> list[Operation]:
-    edits = Edits()
-    understood = True
+    edits = Edits(session.dialect)
+    understood, redefines = True, False
     afterwards: list[Operation] = []
     for clause in cursor.until(phrases=_CLOSING_PHRASES).split():
         if clause.sees("CONVERT TABLE") or _is_about_partitions(clause):
@@ -58,13 +72,24 @@ def parse_alter(cursor: Cursor, name: Name, session: Session) -> list[Operation]
             clause.accept("TO", "AS", "=")
             afterwards = [Rename(name, target)] if (target := clause.table()) != name else []
             continue
+        if clause.accept("DISABLE KEYS", "ENABLE KEYS"):
+            continue
+        redefines = True
         try:
-            _parse_clause(clause, edits, session)
+            _parse_clause(clause, name, edits, session)
         except Uncertain:
             understood = False
     if not understood:
         return [Obscure(name), *afterwards]
-    return afterwards if edits == Edits() else [Alter(name, edits), *afterwards]
+    _parse_partitioning(cursor, edits)
+    # Even with no edits: the catalog is to confirm that nothing changed.
+    return [Alter(name, edits), *afterwards] if redefines or edits.partitioned is not None else afterwards
+
+
+def _parse_partitioning(cursor: Cursor, edits: Edits) -> None:
+    cursor.until(phrases=_PARTITIONING)
+    if cursor:
+        edits.partitioned = cursor.word == "PARTITION"
 
 
 def _is_about_partitions(clause: Cursor) -> bool:
@@ -85,7 +110,7 @@ def _parse_partition_clause(clause: Cursor, name: Name) -> list[Operation]:
     return [Write(name), *([Create(other, name)] if verb == "CONVERT" else []), Write(other)]
 
 
-def _parse_clause(clause: Cursor, edits: Edits, session: Session) -> None:
+def _parse_clause(clause: Cursor, name: Name, edits: Edits, session: Session) -> None:
     if clause.accept("ADD SYSTEM VERSIONING"):
         edits.versioned = True
     elif clause.accept("DROP SYSTEM VERSIONING"):
@@ -100,12 +125,28 @@ def _parse_clause(clause: Cursor, edits: Edits, session: Session) -> None:
     elif clause.word in ("MODIFY", "CHANGE", "RENAME"):
         _parse_redefinition(clause, edits, session)
     elif clause.accept("CONVERT TO"):
-        edits.convert_to = parse_charset(clause)
-    elif clause.word in _IDLE_CLAUSES or clause.peek(1).word == "=":
-        if clause.word != "ALTER":  # a column's default or visibility, an index or a constraint
-            _parse_options(clause, edits)
+        _parse_conversion(clause, name, edits, session)
+    elif clause.accept("ALTER"):  # a column's default or visibility, an index or a constraint
+        clause.accept("COLUMN")
+        if clause.name().lower() == ROW_ID and clause.accept("SET") and clause.word.endswith("VISIBLE"):
+            edits.row_id_invisible = clause.word == "INVISIBLE"
+    elif clause.word in _OPTIONS or clause.peek(1).word == "=":
+        _parse_options(clause, edits)
     else:
         raise Uncertain
+
+
+def _parse_conversion(clause: Cursor, name: Name, edits: Edits, session: Session) -> None:
+    statement = session.statement
+    edits.convert_to = parse_charset(clause, session.dialect)
+    if session.dialect.mariadb:
+        if edits.convert_to == INHERITED:
+            edits.convert_to = Name(name.database)
+        return
+    edits.charset = None  # in MySQL the later clause wins
+    if edits.convert_to == INHERITED:  # the session's database, whichever the table is in
+        of_database = clause.qualify(None, None) if statement.database else statement.server_charset
+        edits.convert_to = statement.database_charset or of_database or Name("")
 
 
 def _parse_element(cursor: Cursor, edits: Edits, session: Session, optional: bool = False) -> None:
@@ -113,16 +154,16 @@ def _parse_element(cursor: Cursor, edits: Edits, session: Session, optional: boo
     if cursor.accept("CONSTRAINT"):
         cursor.until(_KEY_WORDS)
     if cursor.accept("PRIMARY KEY"):
-        cursor.until(("(",))
+        optional = cursor.until(("(",)).holds("EXISTS")
         parts = cursor.group().split()
-        if any(part.holds("OVERLAPS") for part in parts):
-            raise Uncertain
-        edits.key = tuple(part.name() for part in parts)
+        has_period = any(part.peek(1).word == "WITHOUT" for part in parts)
+        columns = tuple(part.name() for part in (parts[:-1] if has_period else parts))
+        edits.keys.append(PrimaryKey(columns, optional, has_period))
     elif cursor.accept("PERIOD FOR", "PERIOD IF NOT EXISTS FOR"):
-        cursor.name()
-        edits.required += [part.name() for part in cursor.group().split()]
+        if cursor.name().upper() != "SYSTEM_TIME":
+            edits.period = tuple(part.name() for part in cursor.group().split())
     elif cursor.word in _KEY_WORDS or cursor.sees("VECTOR INDEX") or cursor.sees("VECTOR KEY"):
-        edits.adds_hashable_key |= session.mariadb and cursor.word == "UNIQUE"
+        edits.adds_hashable_key |= session.dialect.mariadb and cursor.word == "UNIQUE"
     else:
         column = parse_column(cursor, session)
         column.optional = optional
@@ -130,13 +171,16 @@ def _parse_element(cursor: Cursor, edits: Edits, session: Session, optional: boo
 
 
 def _parse_drop(clause: Cursor, edits: Edits, session: Session) -> None:
-    if clause.accept("PRIMARY KEY"):
+    if clause.accept("PRIMARY KEY", "CONSTRAINT PRIMARY KEY"):
         edits.drops_key = True
     elif clause.accept("INDEX", "KEY", "CONSTRAINT"):
         clause.accept("IF EXISTS")
         edits.drops_key |= clause.name().upper() == "PRIMARY"
-        edits.drops_hashable_key = session.mariadb
-    elif not clause.accept("FOREIGN KEY", "CHECK", "PERIOD FOR", "PERIOD IF EXISTS FOR"):
+        edits.drops_hashable_key = session.dialect.mariadb
+    elif clause.accept("PERIOD FOR", "PERIOD IF EXISTS FOR"):
+        if clause.word != "SYSTEM_TIME":
+            edits.period = edits.period or ()
+    elif not clause.accept("FOREIGN KEY", "CHECK"):
         clause.accept("COLUMN")
         (edits.dropped_if_present if clause.accept("IF EXISTS") else edits.dropped).append(
             column_name(clause)
@@ -163,14 +207,20 @@ def _parse_redefinition(clause: Cursor, edits: Edits, session: Session) -> None:
 
 def _add_clause(column: ColumnClause, edits: Edits, session: Session) -> None:
     edits.columns.append(column)
-    edits.adds_hashable_key |= session.mariadb and column.unique
+    edits.adds_hashable_key |= session.dialect.mariadb and column.unique
+    if column.primary:
+        edits.keys.append(PrimaryKey((column.column.name,), column.optional))
 
 
 def _parse_options(cursor: Cursor, edits: Edits) -> None:
     while cursor:
         if cursor.accept("WITH SYSTEM VERSIONING"):
             edits.versioned = True
-        elif (charset := parse_charset(cursor)) is not None:
-            edits.charset = charset or edits.charset
+        elif charset := parse_charset(cursor, edits.dialect):
+            edits.charset = edits.charset or charset if charset == UNCHANGED else charset
+        elif cursor.accept("ENGINE"):
+            cursor.accept("=")
+            edits.innodb = cursor.name().lower() in ("innodb", "innobase")
         else:
+            cursor.accept("TABLESPACE =", "TABLESPACE", "=")  # what follows may look like a keyword
             cursor.skip()

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from cdc.binlog.statement import Statement
-from cdc.schema.operations import EVERY_DATABASE, Alter, Obscure, Operation, Rename, Truncate, Write
+from cdc.schema.dialect import Dialect
+from cdc.schema.operations import EVERY_DATABASE, Alter, Obscure, Operation, Rename, Truncate, Write, is_idle
 from cdc.schema.scope import Scope
 from cdc.schema.sql.columns import Session
 from cdc.schema.sql.ddl import parse_ddl
@@ -16,23 +17,30 @@ _DML_HEAD = 4096  # characters in which the targets are looked for: the rest can
 _DML = ("INSERT ", "REPLACE ", "UPDATE ", "DELETE ", "LOAD ", "WITH ")
 _CALLS = ("SELECT ", "DO ", "CALL ")  # logged only when a stored function in them changes rows
 _DDL = re.compile(
-    r"""(?: CREATE\ (OR\ REPLACE\ )? (TABLE|DATABASE|SCHEMA|SEQUENCE|UNIQUE)
+    r"""(?: CREATE\ (OR\ REPLACE\ )? (TABLE|DATABASE|SCHEMA|SEQUENCE|UNIQUE|FULLTEXT|SPATIAL\ INDEX|INDEX)
           | ALTER\ ((ONLINE|IGNORE)\ )* (TABLE|DATABASE|SCHEMA)
           | DROP\ (TABLES?|DATABASE|SCHEMA|SEQUENCE|INDEX)
-          | RENAME\ TABLES?
+          | (RENAME|OPTIMIZE)\ TABLES?
           | TRUNCATE )\ """,
     re.VERBOSE,
 )
-_DDL_WORDS = 4
+_DDL_WORDS = 5
 _CREATE_HEAD = re.compile(r"CREATE TABLE (?:[\w\s.]|`[^`]*`)++\((?=\s*+[\w`])(?!\s*LIKE\b)", re.IGNORECASE)
 _STATEMENT_SETTINGS = re.compile(r"""(?:'[^']*'|"[^"]*"|[^'"])*?\bFOR\b""", re.IGNORECASE)
+_DEPENDS_ON_MODE = re.compile(r'["\\[]|\b(?:REAL|DATE|TIMESTAMP|BLOB)\b', re.IGNORECASE)
+
+
+def _hides_its_mode(statement: Statement, sql: str) -> bool:
+    """Behind SET STATEMENT, `sql` was parsed in the session's sql_mode, and the event has the new one."""
+    prefix = statement.sql[: statement.sql.find(sql)].lower()
+    return "statement" in prefix and "sql_mode" in prefix and bool(_DEPENDS_ON_MODE.search(sql))
 
 
 class Parser:
-    def __init__(self, scope: Scope, mariadb: bool) -> None:
+    def __init__(self, scope: Scope, dialect: Dialect) -> None:
         self._scope = scope
-        self._mariadb = mariadb
-        opener = r"/\*M?!\d*" if mariadb else r"/\*!\d*"
+        self._dialect = dialect
+        opener = r"/\*M?!\d*" if dialect.mariadb else r"/\*!\d*"
         self._word = re.compile(rf"(?:\s|{opener}|\*/|/\*.*?\*/|(?:--\s|#)[^\n]*)*+(\w+)", re.DOTALL)
 
     def parse(self, statement: Statement) -> list[Operation]:
@@ -77,7 +85,7 @@ class Parser:
             return []
         cursor, whole = self._tokenize(statement, sql)
         try:
-            operations = parse_ddl(cursor, Session(statement, self._mariadb))
+            operations = parse_ddl(cursor, Session(statement, self._dialect))
         except Uncertain:
             return [Obscure(EVERY_DATABASE)]
         if statement.error_code:  # it failed part-way
@@ -85,9 +93,9 @@ class Parser:
             return [*map(Obscure, names), *map(Write, names)]
         # A temporary table may be hiding a real one of the same name.
         may_be_hidden = statement.uses_temporary_table and any(
-            isinstance(o, Alter | Rename) for o in operations
+            isinstance(o, Alter | Rename) and not is_idle(o) for o in operations
         )
-        if may_be_hidden or not whole:
+        if may_be_hidden or not whole or _hides_its_mode(statement, sql):
             return [Obscure(name) for operation in operations for name in operation.names]
         return operations
 
@@ -112,5 +120,5 @@ class Parser:
         def qualify(database: str | None, table: str | None) -> Name:
             return self._scope.name(database or statement.database, table)
 
-        tokens, whole = tokenize(sql, statement.sql_mode, self._mariadb)
+        tokens, whole = tokenize(sql, statement.sql_mode, self._dialect.mariadb)
         return Cursor(tokens, qualify), whole

@@ -1,48 +1,35 @@
-"""sqlglot's tokenizer, fitted to how the server reads a statement, and a cursor over the tokens."""
+"""Splits a statement into tokens as the server does, and a cursor over them."""
 
 import re
 from collections.abc import Callable, Container, Sequence
-from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 from cdc.schema.table import Name, Uncertain
 
-if TYPE_CHECKING:
-    from sqlglot.tokens import Tokenizer
-
 _ANSI_QUOTES = 1 << 2
-_NO_BACKSLASH_ESCAPES = 1 << 20
-_VERSION = re.compile(r"^\d{5,6}")
-# To MySQL these are letters, and to sqlglot spaces. They pass through it disguised as surrogates.
-_WIDE_SPACES = [0x85, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000]
-_DISGUISE = {space: 0xD800 + index for index, space in enumerate(_WIDE_SPACES)}
-_REVEAL = {surrogate: space for space, surrogate in _DISGUISE.items()}
+_MSSQL = 1 << 10
+NO_BACKSLASH_ESCAPES = 1 << 20
+_LETTER = r"[0-9A-Za-z_$\x80-\U0010ffff]"  # even a space, if it is not ASCII
+_ESCAPED = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 
 
 class Kind(Enum):
     WORD = auto()  # a keyword, a bare name, a number or punctuation
-    QUOTED_NAME = auto()
+    NAME = auto()  # one that cannot be a keyword
     STRING = auto()
-    HEX = auto()
-    BITS = auto()
+    BYTES = auto()  # written in hex or in bits; the text is in hex
 
 
 class Token(NamedTuple):
     kind: Kind
     text: str
-    word: str  # in upper case; empty unless the kind is WORD
+    word: str = ""  # in upper case; empty unless the kind is WORD
 
 
-_KINDS = {
-    "IDENTIFIER": Kind.QUOTED_NAME,
-    "STRING": Kind.STRING,
-    "NATIONAL_STRING": Kind.STRING,
-    "HEX_STRING": Kind.HEX,
-    "BIT_STRING": Kind.BITS,
-}
-_END = Token(Kind.WORD, "", "")
+_END = Token(Kind.WORD, "")
 
 
 def tokenize(sql: str, sql_mode: int, mariadb: bool) -> tuple[list[Token], bool]:
@@ -50,47 +37,68 @@ def tokenize(sql: str, sql_mode: int, mariadb: bool) -> tuple[list[Token], bool]
 
     Versioned comments are opened: the server logs those that it skipped as plain comments.
     """
-    from sqlglot.errors import TokenError
-
-    kind = _tokenizer_class(bool(sql_mode & _ANSI_QUOTES), not sql_mode & _NO_BACKSLASH_ESCAPES, mariadb)
-    tokenizer = kind("mysql")
-    whole = False
-    with suppress(TokenError):
-        tokenizer.tokenize(sql if sql.isascii() else sql.translate(_DISGUISE))
-        whole = True
+    escapes = not sql_mode & NO_BACKSLASH_ESCAPES
+    match = _lexer(bool(sql_mode & _ANSI_QUOTES), escapes, mariadb, mariadb and bool(sql_mode & _MSSQL)).match
     tokens: list[Token] = []
-    opener_end = star_end = -2
-    for found in tokenizer.tokens:
-        text = found.text if found.text.isascii() else found.text.translate(_REVEAL)
-        name = found.token_type.name
-        if name in _KINDS:
-            tokens.append(Token(_KINDS[name], text, ""))
-        elif name == "BLOCK_START":
-            opener_end = found.end
-        elif text == "/" and found.start == star_end + 1:
-            tokens.pop()
-        elif text := _VERSION.sub("", text) if found.start == opener_end + 1 else text:
-            tokens.append(Token(Kind.WORD, text, text.upper()))
-            star_end = found.end if text == "*" else -2
+    at = 0
+    while found := match(sql, at):
+        at = found.end()
+        if kind := found.lastgroup:
+            tokens.append(_token(kind, found[kind], escapes))
     while tokens and tokens[-1].word == ";":
         tokens.pop()
-    return tokens, whole
+    return tokens, at == len(sql)
 
 
 @cache
-def _tokenizer_class(ansi_quotes: bool, backslash_escapes: bool, mariadb: bool) -> "type[Tokenizer]":
-    from sqlglot import TokenType
-    from sqlglot.dialects.mysql import MySQL
+def _lexer(ansi_quotes: bool, escapes: bool, mariadb: bool, brackets: bool) -> re.Pattern[str]:
+    def quoted(opener: str, closer: str, escapes: bool = False) -> str:
+        inside = rf"[^{closer}\\]++|\\." if escapes else rf"[^{closer}]++"
+        return rf"{opener}(?:{inside}|{closer}{closer})*+{closer}"
 
-    quotes = ["'"] if ansi_quotes else ["'", '"']
-    settings = {
-        "QUOTES": quotes,
-        "IDENTIFIERS": ["`", '"'] if ansi_quotes else ["`"],
-        "STRING_ESCAPES": [*quotes, "\\"] if backslash_escapes else quotes,
-        # No other keywords: most of sqlglot's are names to MySQL, and some swallow the rest of the text.
-        "KEYWORDS": dict.fromkeys(["/*!", "/*M!"] if mariadb else ["/*!"], TokenType.BLOCK_START),
-    }
-    return type("Tokenizer", (MySQL.Tokenizer,), settings)
+    strings = [quoted("'", "'", escapes)]
+    names = [quoted("`", "`"), *[quoted(r"\[", r"\]")] * brackets]
+    (names if ansi_quotes else strings).append(quoted('"', '"', escapes and not ansi_quotes))
+    opener = r"/\*M?!(?:[0-9]{5,6})?" if mariadb else r"/\*!(?:[0-9]{6}(?=\s)|[0-9]{5})?"
+    after_dot = rf"(?<=(?:{_LETTER}|[`\"])\.)"
+    return re.compile(
+        rf"""[ \t-\r]+ | {opener} | \*/(?!\*) | /\*.*?\*/ | (?:\#|--(?![!-~\x80-\U0010ffff]))[^\n]*
+        | (?P<string> {"|".join(strings)} )
+        | (?P<quoted> {"|".join(names)} )
+        | (?P<hex> [xX]'[0-9a-fA-F]*' | (?!{after_dot}) 0x[0-9a-fA-F]+ (?!{_LETTER}) )
+        | (?P<bits> [bB]'[01]*' | (?!{after_dot}) 0b[01]+ (?!{_LETTER}) )
+        | (?P<number> (?!{after_dot}) (?: [0-9]+[eE][-+]?[0-9]+
+            | (?: [0-9]+\.[0-9]* | (?<!{_LETTER}|[`"])\.[0-9]+ ) (?:[eE][-+]?[0-9]+)? ) )
+        | (?P<qualifier> {_LETTER}++ (?=\.{_LETTER}) )
+        | (?P<word> {_LETTER}+ | \\N | (?!/\*)[^'"`] )""",
+        re.VERBOSE | re.DOTALL,
+    )
+
+
+def _token(kind: str, text: str, escapes: bool) -> Token:
+    if kind == "string":
+        return Token(Kind.STRING, _unquoted(text, escapes))
+    if kind == "quoted":
+        return Token(Kind.NAME, _unquoted(text, escapes=False))
+    if kind in ("hex", "bits"):
+        digits = text[2:].rstrip("'")
+        base, per_byte = (16, 2) if kind == "hex" else (2, 8)
+        return Token(Kind.BYTES, int(digits or "0", base).to_bytes(-(-len(digits) // per_byte)).hex())
+    if kind == "qualifier" or not text.isascii():
+        return Token(Kind.NAME, text)
+    return Token(Kind.WORD, text, text.upper())
+
+
+def _unquoted(text: str, escapes: bool) -> str:
+    quote, inside = text[-1], text[1:-1]
+    if not (escapes and "\\" in inside):
+        return inside.replace(quote * 2, quote)
+    return re.sub(
+        rf"\\(.)|{quote}{quote}",
+        lambda match: _ESCAPED.get(match[1], match[1] or quote),
+        inside,
+        flags=re.DOTALL,
+    )
 
 
 class Cursor:
@@ -135,24 +143,31 @@ class Cursor:
             raise Uncertain
 
     def holds(self, word: str) -> bool:
-        """At any depth in what is left."""
-        return any(token.word == word for token in self._tokens[self._at :])
+        """As a keyword, at any depth in what is left."""
+        pairs = pairwise([_END, *self._tokens[self._at :]])
+        return any(token.word == word and before.word != "." for before, token in pairs)
 
     def name(self) -> str:
         return self.take().text
 
     def table(self) -> Name:
         self.accept(".")
-        first = self.name()
-        return self.qualify(first, self.name()) if self.accept(".") else self.qualify(None, first)
+        first = self._identifier()
+        return self.qualify(first, self._identifier()) if self.accept(".") else self.qualify(None, first)
+
+    def _identifier(self) -> str:
+        """Names of tables are logged, so a value must never pass for one."""
+        if self.peek().kind in (Kind.STRING, Kind.BYTES):
+            raise Uncertain
+        return self.name()
 
     def skip(self) -> None:
-        """One token, or all within a pair of parentheses."""
+        """One token, a name with dots in it, or all within a pair of parentheses."""
         depth = 0
         while True:
             word = self.take().word
             depth += (word == "(") - (word == ")")
-            if depth <= 0:
+            if depth <= 0 and word != "." and self.word != ".":
                 return
 
     def group(self) -> "Cursor":

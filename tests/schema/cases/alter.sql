@@ -79,7 +79,15 @@ ALTER TABLE IF EXISTS nothing ADD a INT;
 ALTER ONLINE TABLE t WAIT 5 ADD h INT;
 SET STATEMENT max_statement_time = 60, lock_wait_timeout = 9 FOR ALTER TABLE t NOWAIT ADD i INT;
 ALTER TABLE t ADD j INT, MODIFY j BIGINT;
--- catalog
+
+-- IF NOT EXISTS is judged by the old table, and by clauses that come to nothing
+-- on: mariadb-10.11
+CREATE TABLE t (a INT PRIMARY KEY, b INT);
+ALTER TABLE t MODIFY IF EXISTS c TEXT, ADD IF NOT EXISTS c INT FIRST;
+ALTER TABLE t ADD IF NOT EXISTS d INT KEY;
+ALTER TABLE t DROP a, ADD PRIMARY KEY IF NOT EXISTS (b);
+ALTER TABLE t ADD IF NOT EXISTS b INT PRIMARY KEY;
+ALTER TABLE t DROP CONSTRAINT PRIMARY KEY;
 
 -- An ALTER that is logged in two phases
 -- on: mariadb-10.11
@@ -101,6 +109,40 @@ CREATE TABLE u (id INT PRIMARY KEY, s TIMESTAMP(6) GENERATED ALWAYS AS ROW START
   e TIMESTAMP(6) GENERATED ALWAYS AS ROW END, PERIOD FOR SYSTEM_TIME (s, e)) WITH SYSTEM VERSIONING;
 CREATE TABLE v (id INT, s DATE, e DATE, period INT, PERIOD FOR p (s, e));
 CREATE TABLE w (a INT WITH SYSTEM VERSIONING, b INT);
+
+-- The columns of a system period are dropped, and a period is part of a key
+-- on: mariadb-10.11
+SET system_versioning_alter_history = KEEP;
+CREATE TABLE t (s TIMESTAMP(6) AS ROW START, e TIMESTAMP(6) AS ROW END, a INT, PERIOD FOR SYSTEM_TIME (s, e))
+  WITH SYSTEM VERSIONING;
+ALTER TABLE t DROP s, DROP e;
+CREATE TABLE u (id INT, s DATE, e DATE, PERIOD FOR p (s, e), PRIMARY KEY (id, p WITHOUT OVERLAPS));
+ALTER TABLE u DROP PRIMARY KEY, MODIFY s DATE FIRST;
+ALTER TABLE u ADD PRIMARY KEY (id, p WITHOUT OVERLAPS);
+
+-- MySQL keeps a generated key first, and a column that is declared like one
+-- on: mysql-8.0 mysql-8.4 mysql-9
+SET sql_generate_invisible_primary_key = ON;
+CREATE TABLE t (a INT, b INT);
+ALTER TABLE t ADD c INT FIRST, MODIFY b INT FIRST;
+SET sql_generate_invisible_primary_key = OFF;
+CREATE TABLE u LIKE t;
+ALTER TABLE u ADD d INT FIRST, ALTER my_row_id SET VISIBLE;
+ALTER TABLE u ADD e INT FIRST;
+CREATE TABLE v (a INT);
+ALTER TABLE v ADD my_row_id BIGINT UNSIGNED AUTO_INCREMENT INVISIBLE PRIMARY KEY FIRST;
+ALTER TABLE v ADD b INT FIRST;
+ALTER TABLE v ENGINE MyISAM, ADD c INT FIRST;
+
+-- A definition that the server writes in place of the user's
+-- on: mysql-8.0 mysql-8.4 mysql-9
+SET sql_generate_invisible_primary_key = ON;
+CREATE TABLE t (a ENUM('😀', 'x'));
+-- catalog
+SET sql_mode = ANSI;
+CREATE TABLE u (a TEXT) CHARSET latin1;
+-- catalog
+CREATE TABLE v (id INT PRIMARY KEY, a TEXT) CHARSET gbk SELECT 1 AS id;
 -- catalog
 
 -- Generated invisible primary keys

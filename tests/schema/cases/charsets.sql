@@ -24,7 +24,6 @@ CREATE TABLE t (a CHAR(2), b TINYTEXT, c TEXT, d MEDIUMTEXT, e LONGTEXT, f BLOB,
 ALTER TABLE t CONVERT TO CHARACTER SET utf8 COLLATE utf8_bin;
 ALTER TABLE t CONVERT TO CHARSET utf8mb4, ADD k TEXT, ADD l TEXT CHARSET gbk, MODIFY a CHAR(3);
 ALTER TABLE t CONVERT TO CHARACTER SET gbk, MODIFY b TINYTEXT;
--- catalog
 ALTER TABLE t CONVERT TO CHARACTER SET latin1;
 ALTER TABLE t CONVERT TO CHARACTER SET binary;
 
@@ -42,6 +41,30 @@ ALTER TABLE u CONVERT TO CHARACTER SET gbk, DEFAULT CHARSET gbk, ADD b CHAR(1);
 -- on: mysql-5.7 mariadb-10.11
 CREATE TABLE t (a CHAR(1)) CHARSET gbk;
 ALTER TABLE t CHARSET DEFAULT, ADD b CHAR(1);
+CREATE TABLE u (a TEXT) CHARSET gbk COLLATE DEFAULT;
+CREATE TABLE v (a TEXT) CHARSET gbk;
+ALTER TABLE v COLLATE = DEFAULT, ADD b TEXT;
+ALTER TABLE v CHARSET latin2;
+ALTER TABLE v CONVERT TO CHARSET gbk, COLLATE DEFAULT, ADD c TEXT;
+ALTER TABLE v CHARSET utf8, CONVERT TO CHARSET latin1;
+ALTER DATABASE ddl CHARSET gbk COLLATE DEFAULT;
+
+-- To MySQL, CONVERT TO DEFAULT means the session's database
+CREATE DATABASE ddl_2 CHARSET gbk;
+CREATE TABLE ddl_2.t (a TEXT) CHARSET latin1;
+ALTER TABLE ddl_2.t CONVERT TO CHARSET DEFAULT;
+
+-- MariaDB lets a collation make text of any string
+-- on: mariadb-10.11
+CREATE TABLE t (a BLOB COLLATE latin1_bin, b VARBINARY(3) COLLATE uca1400_ai_ci, c JSON COLLATE gbk_bin);
+
+-- Labels pass through the connection's character set
+SET sql_mode = '', character_set_connection = latin1;
+CREATE TABLE t (a ENUM('é', 'a男'));
+SET character_set_connection = binary;
+CREATE TABLE u (a ENUM('é') CHARSET latin1);
+SET character_set_client = binary, character_set_connection = latin1;
+CREATE TABLE v (a ENUM('é'));
 
 -- A client that speaks GBK, where a second byte can be a backslash or a backtick
 -- client: gbk

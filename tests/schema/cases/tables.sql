@@ -92,6 +92,13 @@ CREATE TABLE `t` (
 /*!50001 CREATE ALGORITHM=UNDEFINED */ /*!50013 SQL SECURITY DEFINER */ /*!50001 VIEW `v` AS select 1 AS `id` */;
 -- effects:
 
+-- A dump's labels are as it says, and those of a definition that the server wrote may not be
+CREATE TABLE `t` (
+  `a` enum('?','x')
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
+CREATE TABLE u (a ENUM('😀', 'x')) SELECT '😀' AS a;
+-- catalog
+
 -- Comments, case and quoting
 /* app: migrate */ cReAtE # drop table t
   TaBlE/**/t(a/* ) */INT,-- b INT,

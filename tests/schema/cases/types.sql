@@ -49,10 +49,26 @@ ALTER TABLE t ADD g ENUM('c:\', 'a\nb') COMMENT 'ends in \';
 -- on: mysql-8.0 mysql-8.4 mysql-9 mariadb-10.11
 CREATE TABLE t (a ENUM('😀', '?', 'a😎?'), b SET('x', '🙂', '?') NOT NULL, c ENUM('😀') CHARSET utf16);
 
--- Labels that only the server can work out
+-- Labels in hex and bits, and with escapes
+CREATE TABLE t (a ENUM(x'41', 0x4220, b'1000011', 0xe9) CHARSET latin1, b SET(x'41', 0x7537) CHARSET utf16);
+ALTER TABLE t ADD c ENUM('\a\f\v\x', '\Z\b\_');
+
+-- MySQL 5.7 cuts a label at a zero byte
+CREATE TABLE t (a ENUM('on\0x', 'a \0b', '\0c'), b SET('on\0x') CHARSET utf16, c SET('a\0b', 'c'));
+
+-- Sizes with a fraction, and sizes of zero
+CREATE TABLE t (a DECIMAL(12.2), b CHAR(3.9), c INT(4.), d FLOAT(25.5), e BIT(9.1), f TEXT(63.9), g VARBINARY(007.0));
+ALTER TABLE t ADD h TEXT(0), ADD i BLOB(0), ADD j FLOAT(0);
+
+-- Sizes that only MariaDB takes
+-- on: mariadb-10.11
 SET sql_mode = '';
-CREATE TABLE t (a ENUM(x'41', 0x42));
--- catalog
+CREATE TABLE t (a BIT(0), b FLOAT(0,0), c DOUBLE(0,0), d YEAR(2.5), e VARCHAR(65533) CHARSET latin1);
+
+-- Modes that give the name of a type another meaning
+-- on: mysql-5.7 mariadb-10.11
+SET sql_mode = MAXDB;
+CREATE TABLE t (a TIMESTAMP(3), b DATE);
 
 -- Labels with characters that their character set lacks
 SET sql_mode = '';
@@ -80,6 +96,13 @@ ALTER TABLE t ALTER a SET VISIBLE, ALTER COLUMN e SET DEFAULT (1 + 1), ALTER CHE
 -- effects:
 ALTER TABLE t DROP CHECK positive, ADD g INT, ALGORITHM = COPY;
 
+-- A spatial reference system is no index
+-- on: mysql-8.4
+CREATE TABLE t (a INT);
+CREATE OR REPLACE SPATIAL REFERENCE SYSTEM 1004326 NAME 'ddl' DEFINITION 'GEOGCS["ddl",DATUM["d",SPHEROID["s",6378137,298]],PRIMEM["p",0],UNIT["degree",0.017453292519943278],AXIS["Lat",NORTH],AXIS["Lon",EAST]]';
+-- effects:
+DROP SPATIAL REFERENCE SYSTEM 1004326;
+
 -- Vectors
 -- on: mysql-9
 CREATE TABLE t (a VECTOR, b VECTOR(3) NOT NULL);
@@ -91,7 +114,12 @@ CREATE TABLE t (a INET4, b INET6, c UUID DEFAULT uuid(), d YEAR(2), e TEXT COMPR
   g VARCHAR(100) COMPRESSED=zlib CHARSET latin1, h INT AS (f) PERSISTENT, i BIGINT DEFAULT NEXT VALUE FOR s,
   j POINT REF_SYSTEM_ID=4326, k VARCHAR(5) COLLATE uca1400_ai_ci, l mariadb_schema.DATE, m INT DEFAULT f);
 SET sql_mode = ORACLE;
-CREATE TABLE u (a DATE, b VARCHAR2(4), c NUMBER);
+CREATE TABLE u (a DATE, b VARCHAR2(4), c NUMBER, d NUMBER(5,1), e RAW(3), f CLOB, g BLOB, h BLOB(9),
+  i mariadb_schema.DATE, j maxdb_schema.TIMESTAMP);
+SET sql_mode = 'MSSQL,IGNORE_BAD_TABLE_OPTIONS';
+CREATE TABLE [v w] ([a]]b] INT NOT NULL ENABLE, c INT x=y, d DATE DEFAULT {d '2020-01-01'}, e INT DEFAULT @@server_id,
+  f INT DEFAULT CASE WHEN c THEN 1 END NOT NULL, g INT DEFAULT \N, h oracle_schema.DATE);
+SET STATEMENT sql_mode = 'NO_BACKSLASH_ESCAPES' FOR CREATE TABLE x (a ENUM('a\tb'));
 -- catalog
 DROP TABLE t;
 DROP SEQUENCE s;
