@@ -5,6 +5,7 @@ PROPERTY_STEPS=2000 PROPERTY_SEED=7 PROPERTY_SERVER=mysql-5.7 pytest tests/schem
 
 import base64
 import os
+import re
 from collections import Counter, deque
 from contextlib import closing
 from itertools import count
@@ -29,6 +30,24 @@ TABLES = ("t0", "t1", "表2")
 MOST_ROWS = 8
 CHARSETS = ("utf8mb4", "utf8", "gbk", "latin1")
 LAST_ID = 10**9
+# Definitions whose outcome is not what they seem to say, each with a literal.
+ODD_COLUMNS = {
+    "DECIMAL(12.2)": "12.5",
+    "CHAR(3.9)": "'café'",
+    "FLOAT(25.5)": "0.1",
+    "TEXT(0)": "'café'",
+    "TEXT": "'café'",
+    "BIGINT UNSIGNED": "77",  # as a generated key is
+    r"ENUM('off', 'on\0x') CHARSET utf8": "2",
+    r"SET(x'41', 0xe9, b'1000011', '\a\Z') CHARSET latin1": "15",
+}
+ODD_MARIADB_COLUMNS = {
+    "BLOB COLLATE latin1_bin": "'café'",
+    "oracle_schema.DATE": "'2027-01-02 03:04:05'",
+    "BIT(0)": "1",
+    "INT DEFAULT CASE WHEN 1 THEN 2 END": "3",
+}
+PERIOD = ("s TIMESTAMP(6) AS ROW START INVISIBLE", "e TIMESTAMP(6) AS ROW END INVISIBLE")
 
 
 class Workload:
@@ -41,10 +60,18 @@ class Workload:
         self.literals = {}
         self.steps = []  # of each: its end, its table, whether it is DDL, the rows after it, its SQL
         self.counts = Counter()
+        self.is_daemon_down = False
+        self.mariadb, self.mysql_5 = session.mariadb, session.server.flavor == "mysql-5.7"
+        self.odd_columns = ODD_COLUMNS | (ODD_MARIADB_COLUMNS if self.mariadb else {})
+        if self.mariadb:
+            session.run("SET system_versioning_alter_history = KEEP")
+
+    def shape(self, table):
+        return read_shape(self.source.database, self.session.database, table)
 
     def run(self, table, sql, is_ddl=False):
         self.session.run(sql)
-        columns = read_shape(self.source.database, self.session.database, table).columns
+        columns = self.shape(table).columns
         rows = [
             {c.name: as_json(selected_value(c, value)) for c, value in zip(columns, row, strict=True)}
             for row in self.session.run(f"SELECT {', '.join(map(select_expression, columns))} FROM {table}")
@@ -54,17 +81,36 @@ class Workload:
     def new_column(self, literals, name=None):
         name = name or f"{self.random.choice(('c', 'C_', '列'))}{next(self.numbers)}"
         definition, literals[name] = self.values.column()
+        if self.random.random() < 0.3:
+            definition, literal = self.random.choice(list(self.odd_columns.items()))
+            literals[name] = lambda: literal
         if self.random.random() < 0.3 and definition.startswith(("CHAR", "VARCHAR", "TEXT", "TINYTEXT")):
             definition = definition.partition(" CHARSET")[0]
         return f"`{name}` {definition} NULL"
+
+    def default_charset(self):
+        inherited = ("CHARSET DEFAULT", "COLLATE = DEFAULT") * 2 if self.mariadb or self.mysql_5 else ()
+        return self.random.choice((*(f"CHARSET {name}" for name in CHARSETS), *inherited))
 
     def create(self, table):
         literals = self.literals[table] = {}
         columns = ["id INT PRIMARY KEY", "touches INT DEFAULT 0"]
         columns += [self.new_column(literals) for _ in range(self.random.randint(1, 6))]
+        options = [self.default_charset() for _ in range(self.random.randint(0, 1 + self.mysql_5))]
+        sql = "{}"
+        # Half the tables get columns that the server keeps.
+        if self.random.random() < 0.5 and not self.mysql_5:
+            if not self.mariadb:
+                columns[0] = "id INT NOT NULL"
+                setting = "SET sql_generate_invisible_primary_key"
+                sql = f"{setting} = ON; {{}}; {setting} = OFF"
+            elif self.random.random() < 0.5:
+                columns[1] += " WITH SYSTEM VERSIONING"
+            else:
+                columns += [*PERIOD, "PERIOD FOR SYSTEM_TIME (s, e)"]
+                options.append("WITH SYSTEM VERSIONING")
         self.random.shuffle(columns)
-        charset = self.random.choice(("", *(f"CHARSET {name}" for name in CHARSETS)))
-        return f"CREATE TABLE {table} ({', '.join(columns)}) {charset}"
+        return sql.format(f"CREATE TABLE {table} ({', '.join(columns)}) {' '.join(options)}")
 
     def write(self, table):
         ids = [row[0] for row in self.session.run(f"SELECT id FROM {table}")]
@@ -83,25 +129,46 @@ class Workload:
         else:
             self.run(table, f"DELETE FROM {table} WHERE id = {self.random.choice(ids)}")
 
-    def clauses(self, literals):
+    def odd_clause(self, shape, literals, place):
+        """One that acts on another, or on the columns that the server keeps."""
+        names = [column.name for column in shape.columns]
+        if "my_row_id" in names and self.random.random() < 0.3:
+            return f"ALTER my_row_id SET {self.random.choice(('VISIBLE', 'INVISIBLE', 'INVISIBLE'))}"
+        if not self.mariadb:
+            return f"ADD {self.new_column(literals)} FIRST"
+        name, chance = f"c{next(self.numbers)}", self.random.random()
+        if chance < 0.25:
+            return f"ADD {name} INT FIRST, MODIFY {self.new_column(literals, name)} {place}"
+        if chance < 0.5:
+            added = f"ADD IF NOT EXISTS {self.new_column(literals, name)} {place}"
+            return f"DROP IF EXISTS {name}, {added}, ADD IF NOT EXISTS {name} INT FIRST"
+        if chance < 0.6:
+            return f"MODIFY IF EXISTS {name} INT, ADD IF NOT EXISTS {name} INT FIRST"
+        if "e" in names:
+            return "DROP s, DROP e"
+        return f"{'DROP' if shape.row_end else 'ADD'} SYSTEM VERSIONING"
+
+    def clauses(self, shape, literals):
         untouched = list(literals)
         self.random.shuffle(untouched)
-        for _ in range(self.random.randint(1, 3)):
+        for _ in range(self.random.randint(1, 4)):
             place = self.random.choice(("", "FIRST", "AFTER id", "AFTER touches"))
-            kinds = ["add"] * (len(literals) < 10) * 2 + ["move", "charset", "index"]
+            kinds = ["add", "odd"] * (len(literals) < 10) * 2 + ["move", "charset", "index"]
             kind = self.random.choice(kinds + ["drop", "modify", "change", "rename"] * bool(untouched))
             if kind == "add":
                 yield f"ADD {self.new_column(literals)} {place}"
+            elif kind == "odd":
+                yield self.odd_clause(shape, literals, place)
             elif kind == "move":
                 yield f"MODIFY touches {self.random.choice(('INT', 'BIGINT UNSIGNED'))} DEFAULT 0 {place}"
             elif kind == "charset":
-                yield f"DEFAULT CHARSET {self.random.choice(CHARSETS)}"
+                yield f"DEFAULT {self.default_charset()}"
             elif kind == "index":
                 yield "ALTER touches SET DEFAULT 0, FORCE"
             else:
                 name = untouched.pop()
                 literal = literals.pop(name)
-                if kind == "rename" and self.session.server.flavor != "mysql-5.7":
+                if kind == "rename" and not self.mysql_5:
                     literals[new_name := f"r{next(self.numbers)}"] = literal
                     yield f"RENAME COLUMN `{name}` TO {new_name}"
                 elif kind == "modify":
@@ -113,17 +180,17 @@ class Workload:
 
     def migrate(self, table):
         kind = self.random.choices(("alter", "swap", "remake"), (6, 2, 1))[0]
+        shape = self.shape(table)
         if kind == "remake":
-            self.run(table, f"TRUNCATE {table}")
+            self.run(table, f"DELETE FROM {table}" if shape.row_end else f"TRUNCATE {table}")
             self.run(table, f"DROP TABLE {table}; {self.create(table)}", is_ddl=True)
         else:
             literals = dict(self.literals[table])
-            shape = read_shape(self.source.database, self.session.database, table)
+            clauses = ", ".join(self.clauses(shape, literals))
             # CONVERT TO garbles labels on the server.
-            if self.random.random() < 0.15 and not any(column.labels for column in shape.columns):
-                clauses = f"CONVERT TO CHARSET {self.random.choice(CHARSETS)}"
-            else:
-                clauses = ", ".join(self.clauses(literals))
+            has_labels = any(column.labels for column in shape.columns) or re.search(r"(ENUM|SET)\(", clauses)
+            if self.random.random() < 0.4 and not has_labels:
+                clauses += f", CONVERT TO CHARSET {self.random.choice((*CHARSETS, 'DEFAULT'))}"
             sql = f"ALTER TABLE {table} {clauses}"
             if kind == "swap":
                 sql = (
@@ -138,6 +205,7 @@ class Workload:
                 return
             self.literals[table] = literals
         self.counts[f"DDL: {kind}"] += 1
+        self.counts["DDL while down"] += self.is_daemon_down
         # DDL changes values without logging them, so each row is sent again.
         self.run(table, f"UPDATE {table} SET touches = touches + 1")
 
@@ -181,7 +249,8 @@ def test_emitted_changes_rebuild_the_tables(project, broker, mysql_flavor, clean
 
     for step in range(1, STEPS + 1):
         table = random.choice(TABLES)
-        (workload.migrate if random.random() < 0.3 else workload.write)(table)
+        migrates = random.random() < (0.6 if workload.is_daemon_down else 0.25)
+        (workload.migrate if migrates else workload.write)(table)
         if flavor != "mysql-5.7" and random.random() < 0.03:
             session.set_global("binlog_row_metadata", random.choice(("DEFAULT", "MINIMAL", "FULL")))
         if random.random() < 0.01:
@@ -191,8 +260,9 @@ def test_emitted_changes_rebuild_the_tables(project, broker, mysql_flavor, clean
             how = random.choice(("kill -9", "kill -9", "SIGTERM"))
             daemon.kill() if how == "kill -9" else daemon.stop()
             workload.counts[how] += 1
+            workload.is_daemon_down = True
         elif step % 30 == 25:
-            daemon = project.start()
+            daemon, workload.is_daemon_down = project.start(), False
     if not daemon.is_running():
         daemon = project.start()
     workload.run("t0", f"INSERT INTO t0 SET id = {LAST_ID}")
@@ -205,10 +275,12 @@ def test_emitted_changes_rebuild_the_tables(project, broker, mysql_flavor, clean
             workload.counts["repeats"] += change["id"] in changes
             if changes.setdefault(change["id"], change) != change:
                 pytest.fail(f"{change['id']} came again with other values")
-        return any(change["key"] == {"id": LAST_ID} for change in changes.values())
+        return any((change["after"] or {}).get("id") == LAST_ID for change in changes.values())
 
     wait_until(lambda: not daemon.is_running() or last_change_has_come())
     assert daemon.is_running(), daemon.log
     assert_changes_rebuild_each_step(changes.values(), workload.steps)
+    # The catalog would hide a fault in following the DDL.
+    assert not [line for each in project.daemons for line in each.log.splitlines() if "catalog" in line]
     assert project.tail(start) == list(changes.values())
-    print(flavor, {"steps": STEPS, "changes": len(changes), **workload.counts})
+    print(flavor, {"seed": SEED, "steps": STEPS, "changes": len(changes), **workload.counts})
