@@ -18,6 +18,7 @@ PACKAGES = {
     "mysql-8.4": ["mysql-server=8.4"],
     "mysql-9": ["mysql-server=9"],
     "rabbitmq": ["rabbitmq-server=4"],
+    "rabbitmq-3.13": ["rabbitmq-server=3.13"],
     "redis": ["redis-server=8"],
     "opensearch-2": ["opensearch=2", "openjdk=21"],
     "opensearch-3": ["opensearch=3", "openjdk=21"],

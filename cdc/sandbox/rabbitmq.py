@@ -2,20 +2,22 @@
 
 import subprocess
 import time
+from pathlib import Path
 
-from cdc.sandbox.packages import install
+from cdc.sandbox.packages import SandboxError, install
 from cdc.sandbox.server import Server, accepts_connections, free_port
 
 LOOPBACK_DISTRIBUTION = "-kernel inet_dist_use_interface {127,0,0,1}"
 # Idle Erlang schedulers otherwise spin, and take the CPU from all else.
 NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
+_PACKAGE_OF_VERSION = {"3.13": "rabbitmq-3.13", "4": "rabbitmq"}
 
 
 class RabbitMQ(Server):
-    """`settings` are further lines of rabbitmq.conf."""
+    """`settings` are further lines of rabbitmq.conf. `version` is "3.13" or "4"."""
 
-    def __init__(self, *settings: str) -> None:
-        self.prefix = install("rabbitmq")
+    def __init__(self, *settings: str, version: str = "4") -> None:
+        self.prefix = _install(version)
         super().__init__("rabbitmq")
         self.management_port = free_port()
         self.epmd_port = free_port()
@@ -44,6 +46,13 @@ class RabbitMQ(Server):
     def ctl(self, *arguments: str) -> str:
         """Runs rabbitmqctl, which takes about a second."""
         return self.run([f"{self.prefix}/lib/rabbitmq/sbin/rabbitmqctl", "--quiet", *arguments])
+
+    def upgrade(self, version: str) -> None:
+        """Restarts as a later version, on the same port and data."""
+        prefix = _install(version)
+        self.stop()
+        self.prefix = prefix
+        self.start()
 
     def command(self) -> list[str]:
         return [f"{self.prefix}/lib/rabbitmq/sbin/rabbitmq-server"]
@@ -75,3 +84,9 @@ class RabbitMQ(Server):
             # Makes the start script become the broker, so that signals reach it.
             "RUNNING_UNDER_SYSTEMD": "true",
         }
+
+
+def _install(version: str) -> Path:
+    if version not in _PACKAGE_OF_VERSION:
+        raise SandboxError(f"The sandbox has no RabbitMQ {version}.", "Ask for version 3.13 or 4.")
+    return install(_PACKAGE_OF_VERSION[version])
