@@ -1,7 +1,9 @@
-"""State as JSON files in a folder."""
+"""State as JSON files in a folder that only its owner can read."""
 
+import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cdc.config.settings import Settings
@@ -9,14 +11,47 @@ from cdc.durable import replace_file, sync_folder
 from cdc.errors import CdcError
 from cdc.state.store import Store
 
+FILE_MODE = 0o600
+_FOLDER_MODE = 0o700
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
 
 def state_folder(settings: Settings) -> Path:
     return settings.state_dir / settings.name
 
 
+def create_private_folder(folder: Path) -> None:
+    """Also creates `state_dir`. One that exists keeps its mode, as it may hold more than state."""
+    for each in (folder.parent, folder):
+        if not each.is_dir():
+            each.mkdir(_FOLDER_MODE, parents=True, exist_ok=True)
+            give_to_folders_owner(each)
+    restrict_to_owner(folder)
+
+
+def restrict_to_owner(folder: Path) -> None:
+    """Earlier releases left the folder and its files as the umask made them."""
+    with suppress(OSError):  # it may be missing
+        for path in (folder.resolve(), *folder.iterdir()):
+            # Only an owner can change a mode, and some file systems have none.
+            with suppress(OSError):
+                mode = path.lstat().st_mode
+                if mode & _OTHERS and not stat.S_ISLNK(mode):
+                    path.chmod(stat.S_IMODE(mode) & ~_OTHERS)
+
+
+def give_to_folders_owner(path: Path) -> None:
+    """Else what a command run by root leaves behind would be closed to the daemon."""
+    if os.geteuid() == 0:
+        with suppress(OSError):
+            folder = path.parent.stat()
+            os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
+
+
 class FolderStore(Store):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._is_private = False
 
     def names(self, prefix: str = "") -> list[str]:
         with disk_errors(self.folder):
@@ -42,9 +77,17 @@ class FolderStore(Store):
     def _write(self, name: str, stored: bytes) -> None:
         draft = self.folder / f".{name}.new"
         with disk_errors(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            replace_file(self._path(name), stored, draft.open("wb"))
+            if not (self._is_private and self.folder.is_dir()):
+                create_private_folder(self.folder)
+                self._is_private = True
+            with open(draft, "wb", opener=_open_privately) as file:
+                give_to_folders_owner(draft)
+                replace_file(self._path(name), stored, file)
             sync_folder(self.folder)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, FILE_MODE)
 
 
 @contextmanager
@@ -54,5 +97,5 @@ def disk_errors(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise CdcError(
             f"The state folder {folder} cannot be used: {error.strerror}.",
-            "Give it free space and let this user write to it. The last good checkpoint is kept.",
+            "Run cdc as the user that owns it, and give it free space. The last good checkpoint is kept.",
         ) from None

@@ -16,9 +16,18 @@ from cdc.config.settings import Settings
 from cdc.errors import Outage
 from cdc.mysql.database import Arguments, Database
 from cdc.periodic import Periodic
-from cdc.state.folder import disk_errors, state_folder
+from cdc.state.folder import (
+    FILE_MODE,
+    create_private_folder,
+    disk_errors,
+    give_to_folders_owner,
+    restrict_to_owner,
+    state_folder,
+)
 
 LEASE_SECONDS = 8
+
+_held_here: set[str] = set()
 
 
 class Lease:
@@ -41,19 +50,24 @@ class Lease:
         self._held.close()
 
     def acquire(self, seconds: float) -> bool:
+        folder, name = state_folder(self._settings), _lock_name(self._settings)
         with ExitStack() as attempt:
-            if not self._settings.state_table:
+            if self._settings.state_table:
+                restrict_to_owner(folder)  # it still holds the last errors
+            else:
                 # A frozen daemon loses its lock in MySQL, but could still write the files when it wakes.
-                folder = state_folder(self._settings)
                 with disk_errors(folder):
-                    folder.mkdir(parents=True, exist_ok=True)
-                    lock = filelock.FileLock(folder / "lock", thread_local=False)
+                    create_private_folder(folder)
+                    lock = filelock.FileLock(folder / "lock", mode=FILE_MODE, thread_local=False)
                     if not _acquired(lock, seconds):
                         return False
+                    give_to_folders_owner(folder / "lock")
                 attempt.callback(lock.release)
-            if self.query("SELECT GET_LOCK(%s, %s)", (_lock_name(self._settings), seconds)) != [(1,)]:
+            if self.query("SELECT GET_LOCK(%s, %s)", (name, seconds)) != [(1,)]:
                 return False
             self._held.push(attempt.pop_all())
+        _held_here.add(name)
+        self._held.callback(_held_here.discard, name)
         self._held.enter_context(self._renewal)
         return True
 
@@ -88,6 +102,13 @@ class Lease:
 
 def is_leased(database: Database, settings: Settings) -> bool:
     return database.value("SELECT IS_USED_LOCK(%s)", [_lock_name(settings)]) is not None
+
+
+def is_leased_elsewhere(settings: Settings) -> bool:
+    if settings.mysql_section is None or _lock_name(settings) in _held_here:
+        return False
+    with Database(settings.mysql) as database:
+        return is_leased(database, settings)
 
 
 def _lock_name(settings: Settings) -> str:
