@@ -15,6 +15,7 @@ from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery, Inbox
 from cdc.broker.link import Link
 from cdc.broker.publisher import Publisher
+from cdc.broker.redelivery import subscribe
 from cdc.broker.topology import Topology
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.errors import CdcError, Outage, Stopped
@@ -52,9 +53,9 @@ class Batch:
                 self.reject([delivery], "not a key: it is not UTF-8 text")
         return found
 
-    def reject(self, deliveries: Iterable[Delivery], reason: str) -> None:
-        """These can never succeed: park them."""
-        self.dead += [DeadLetter.of(delivery, self.consumer, reason) for delivery in deliveries]
+    def reject(self, deliveries: Iterable[Delivery], reason: str, summary: str | None = None) -> None:
+        """These can never succeed: park them. If `reason` may quote a row, `summary` is logged instead."""
+        self.dead += [DeadLetter.of(delivery, self.consumer, reason, summary) for delivery in deliveries]
 
     def postpone(self, deliveries: Iterable[Delivery], outage: Outage) -> None:
         """Hand these over again after a pause, while later messages go ahead of them."""
@@ -102,7 +103,7 @@ class Consumer(ABC):
         if letters:
             self.publish([letter.parked(self.pipeline.settings.name) for letter in letters])
             metrics.DEAD_LETTERS.labels(self.name).inc(len(letters))
-            problem = f"Parked {len(letters)} as dead letters. The first: {letters[0].reason}"
+            problem = f"Parked {len(letters)} as dead letters. The first: {letters[0].summary}"
             self.job.report(CdcError(problem, "See `cdc dead list`; mend the cause; then `cdc dead retry`."))
 
     def run(self) -> None:
@@ -119,7 +120,7 @@ class Consumer(ABC):
                 self.job.sleep(_STANDBY_SECONDS)
             self.declare(topology)
             # Twice a batch, so that the next one arrives while this one is worked on.
-            inbox = Inbox(self._link, self.queues, prefetch=2 * self.batch_size)
+            inbox = subscribe(self._link, self.queues, prefetch=2 * self.batch_size)
             self.has_consumed = True
             self._consume(inbox)
 

@@ -12,6 +12,8 @@ from cdc.broker.link import Channel, Link
 from cdc.errors import Outage
 from cdc.job import this_threads_job
 
+DELIVERY_COUNT = "x-delivery-count"
+
 
 class Delivery(msgspec.Struct):
     queue: str
@@ -20,6 +22,13 @@ class Delivery(msgspec.Struct):
     content_type: str | None
     headers: dict[str, Any] | None
     tag: int
+    properties: Any = None  # all of them, as pika has them
+
+    @property
+    def redeliveries(self) -> int:
+        """Only a quorum queue counts them."""
+        count = (self.headers or {}).get(DELIVERY_COUNT)
+        return count if isinstance(count, int) else 0
 
 
 class Inbox:
@@ -30,19 +39,27 @@ class Inbox:
         self._arrived: deque[Delivery] = deque()
         self._last_tag = self._acknowledged = 0
         if job := this_threads_job.get():
-            job.messages_in_hand = self._in_hand
+            job.messages_in_hand = self.unacknowledged
         self._channel = channel = Channel(link)
         link.soon(partial(channel.pika.add_on_cancel_callback, link.notifying(self._on_cancelled)))
-        link.soon(partial(channel.pika.add_callback, link.notifying(self._on_empty), [spec.Basic.GetEmpty]))
+        on_empty = link.notifying(self._on_empty)
+        link.soon(partial(channel.pika.add_callback, on_empty, [spec.Basic.GetEmpty], one_shot=False))
         channel.request(channel.pika.basic_qos, prefetch_count=prefetch)
         for queue in queues:
-            channel.request(channel.pika.basic_consume, queue, partial(self._on_delivery, queue))
+            self.consume(queue)
+
+    def consume(self, queue: str) -> None:
+        self._channel.request(self._channel.pika.basic_consume, queue, partial(self._on_delivery, queue))
 
     def take(self, most: int, timeout: float) -> list[Delivery]:
         """Whatever has arrived, as soon as anything has. Empty after `timeout`."""
         self._channel.wait(lambda: self._arrived, timeout)
         self._channel.check()
         return [self._arrived.popleft() for _ in range(min(most, len(self._arrived)))]
+
+    def put_back(self, deliveries: Sequence[Delivery]) -> None:
+        """They are taken again, before all others. The broker is not told."""
+        self._arrived.extendleft(reversed(deliveries))
 
     def fetch(self, queue: str) -> Delivery | None:
         """One message from a queue that is not being consumed, or None if it is empty."""
@@ -56,7 +73,10 @@ class Inbox:
         self._acknowledged = max(delivery.tag * and_earlier, self._acknowledged + 1)
         self._link.soon(partial(self._channel.pika.basic_ack, delivery.tag, multiple=and_earlier))
 
-    def _in_hand(self) -> int:
+    def close(self) -> None:
+        self._channel.close()
+
+    def unacknowledged(self) -> int:
         return 0 if self._link.failure else max(self._last_tag - self._acknowledged, 0)
 
     def _on_delivery(self, queue: str, channel: object, method: Any, properties: Any, body: bytes) -> None:
@@ -69,6 +89,7 @@ class Inbox:
                 properties.content_type,
                 properties.headers,
                 method.delivery_tag,
+                properties,
             )
         )
         # Only a taker that found nothing is waiting.

@@ -2,6 +2,7 @@
 
 import ssl
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -9,11 +10,16 @@ from typing import Any, Self
 
 import pika
 import pika.channel
+import structlog
 from pika import exceptions
 
+from cdc.broker.properties import read_properties_leniently
 from cdc.config.address import Address
 from cdc.config.settings import RabbitMQSettings
 from cdc.errors import CdcError, ConfigError, Outage
+
+log = structlog.get_logger()
+read_properties_leniently()
 
 _HEARTBEAT_SECONDS = 10
 _CONNECT_SECONDS = 5
@@ -49,8 +55,10 @@ class Link:
             try:
                 self._connect(purpose)
                 return
-            except Outage:
+            except CdcError as error:
                 self.close()
+                if not isinstance(error, Outage):
+                    raise
         raise self.failure or self._lost("it does not answer")
 
     def __enter__(self) -> Self:
@@ -58,6 +66,11 @@ class Link:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def major_version(self) -> int:
+        major = str((self.connection.server_properties or {}).get("version")).partition(".")[0]
+        return int(major) if major.isdigit() else 0
 
     def soon(self, action: Callable[[], object]) -> None:
         """Run `action` on the connection's thread, where alone pika may be touched."""
@@ -124,7 +137,11 @@ class Link:
         try:
             self.connection.ioloop.start()
         except Exception as error:
-            self.notifying(self._on_closed)(self.connection, error)
+            self.notifying(self._on_fault)(error)
+            # Until the socket closes, the broker keeps this link's locks and deliveries from everyone else.
+            with suppress(Exception):
+                self.connection._terminate_stream(error)
+                self.connection.ioloop.start()
 
     def _parameters(self, purpose: str) -> pika.ConnectionParameters:
         address = self.address
@@ -138,6 +155,8 @@ class Link:
             stack_timeout=_CONNECT_SECONDS * 2,
             client_properties={"connection_name": f"cdc {purpose}"},
         )
+        # Whatever the broker holds must be readable: pika ends the connection over a larger body.
+        parameters.max_inbound_message_body_size = parameters.MAX_INBOUND_MESSAGE_BODY_SIZE_LIMIT
         if address.scheme == "amqps":
             parameters.ssl_options = pika.SSLOptions(self.settings.tls_context(), address.host)
         return parameters
@@ -146,8 +165,22 @@ class Link:
         self.blocked_by = getattr(frame.method, "reason", None)
 
     def _on_closed(self, connection: Any, error: BaseException) -> None:
+        # pika passes off whatever is raised while it handles a frame as a lost stream.
+        cause = error.__cause__ if isinstance(error, exceptions.StreamLostError) else None
+        if cause and not isinstance(cause, OSError | exceptions.InvalidFrameError):
+            self._on_fault(cause)
         self.failure = self.failure or self._explain(error)
         connection.ioloop.stop()
+
+    def _on_fault(self, error: BaseException) -> None:
+        """A mistake in cdc or pika, which waiting does not cure. Its text is left out: it may quote a row."""
+        name = type(error).__name__
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.error("unexpected failure", exception=f"Traceback (most recent call last):\n{frames}{name}")
+        self.failure = self.failure or CdcError(
+            f"The connection to RabbitMQ at {self.address} failed unexpectedly: {name}.",
+            "The log has the traceback. Starting again loses nothing.",
+        )
 
     def _explain(self, error: BaseException) -> CdcError:
         # pika calls any link lost during login a "probable" refusal, so only the broker's words count.

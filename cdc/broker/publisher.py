@@ -1,5 +1,6 @@
 """Publishes persistent, mandatory messages on one channel, many in flight, and counts their confirms."""
 
+import copy
 import hashlib
 import re
 import struct
@@ -12,6 +13,7 @@ import pika.frame
 from pika import spec
 
 from cdc.broker.confirms import Confirms
+from cdc.broker.inbox import DELIVERY_COUNT, Delivery
 from cdc.broker.link import Channel, Link, Refused
 from cdc.errors import Outage
 from cdc.message import MAX_NAME_BYTES, Message, Route
@@ -34,6 +36,17 @@ def _body_start(channel: int, size: int) -> bytes:
 
 class Undelivered(Outage):
     """The broker returned or nacked a message."""
+
+
+class Blocked(Outage):
+    """The broker has an alarm, and reads nothing more from a connection that publishes."""
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(
+            "rabbitmq",
+            f"RabbitMQ at {link.address} is blocking publishers: {link.blocked_by}.",
+            "Free its memory or disk (see `rabbitmq-diagnostics alarms`). Publishing then resumes.",
+        )
 
 
 class Publisher:
@@ -67,6 +80,18 @@ class Publisher:
         self.link.soon(partial(self._write, frames))
         return len(frames)
 
+    def forward(self, deliveries: Sequence[Delivery], queue: str) -> None:
+        """Publish copies, with the properties that their publishers gave them, without waiting."""
+        self._channel.check()
+        copies = [(delivery.body, _properties_of_copy(delivery)) for delivery in deliveries]
+        self.sent += len(copies)
+
+        def send() -> None:
+            for body, properties in copies:
+                self._channel.pika.basic_publish("", queue, body, properties, mandatory=True)
+
+        self.link.soon(send)
+
     def wait(self, number: int, timeout: float) -> bool:
         """Wait until the first `number` messages are confirmed as routed."""
         return self._channel.wait(lambda: self._confirms.prefix >= number, timeout)
@@ -84,13 +109,7 @@ class Publisher:
             raise self.blockage() or Outage("rabbitmq", f"RabbitMQ at {self.link.address} confirms nothing.")
 
     def blockage(self) -> Outage | None:
-        if reason := self.link.blocked_by:
-            return Outage(
-                "rabbitmq",
-                f"RabbitMQ at {self.link.address} is blocking publishers: {reason}.",
-                "Free its memory or disk (see `rabbitmq-diagnostics alarms`). Publishing then resumes.",
-            )
-        return None
+        return Blocked(self.link) if self.link.blocked_by else None
 
     def _frames(self, messages: Sequence[Message]) -> bytes:
         # pika encodes each route once. Its basic_publish would encode it again for every message,
@@ -156,6 +175,17 @@ class Publisher:
     def _give_up(self, problem: str, hint: str) -> None:
         self._confirms.doubt()
         self._channel.fail(Undelivered("rabbitmq", f"RabbitMQ at {self.link.address} {problem}", hint))
+
+
+def _properties_of_copy(delivery: Delivery) -> Any:
+    properties = copy.copy(delivery.properties)
+    properties.user_id = None  # the broker refuses any but the publisher's own
+    # `CC` would route it to those queues again.
+    headers = (delivery.headers or {}).items()
+    properties.headers = {
+        name: value for name, value in headers if name not in (DELIVERY_COUNT, "CC")
+    } or None
+    return properties
 
 
 def size_limit_named_by(error: Outage) -> int | None:

@@ -1,35 +1,37 @@
-"""Declares the queues, exchanges and bindings that a pipeline names. What exists is used as it is."""
+"""Declares the queues, exchanges and bindings that a pipeline names. What exists is used as it is.
+
+The exceptions are queues that would lose messages: ours are converted, and others are refused.
+"""
 
 from collections import deque
 from collections.abc import Collection
-from typing import Any
 
-from cdc.broker.link import NOT_FOUND, RESOURCE_LOCKED, Channel, Link, Refused
-from cdc.config.declarations import ListenerSpec, Pipeline
+from cdc.broker.conversion import convert_dead_letters_unless_blocked, convert_outdated, is_outdated
+from cdc.broker.equivalence import DeclaredQueue, describe_queue
+from cdc.broker.link import NOT_FOUND
+from cdc.broker.queues import Queues
+from cdc.config.declarations import ListenerSpec
+from cdc.errors import OperatorNeeded
 
 
-def dead_letter_queue(pipeline: str) -> str:
-    return f"cdc.{pipeline}.dead"
-
-
-class Topology:
-    def __init__(self, link: Link, pipeline: Pipeline) -> None:
-        self._link = link
-        self._pipeline = pipeline
-        self._channel = Channel(link)
-
+class Topology(Queues):
     def declare(self, queues: Collection[str] | None = None) -> list[str]:
         """Declare these queues (default: all) with their exchanges and bindings.
 
         Returns the queues that were missing: whatever was sent to them before is gone.
         """
         listeners = self._exchange_listeners(queues)
-        queues = self._pipeline.queues() if queues is None else queues
+        queues = self.pipeline.queues() if queues is None else queues
+        # Before any conversion, so that a start that is refused changes nothing.
+        self._refuse_lossy([queue for queue in queues if self.inspect(queue)])
+        convert_outdated(self, list(queues))
+        convert_dead_letters_unless_blocked(self)
         created = [queue for queue in queues if self._declare_queue(queue)]
-        self._declare_queue(dead_letter_queue(self._pipeline.settings.name))
+        self._refuse_lossy(created)  # the virtual host's default may have made streams of them
+        self._declare_queue(self.dead_letters)
         for exchange, kind in {listener.exchange: listener.exchange_type for listener in listeners}.items():
             if exchange and not self.has_exchange(exchange):
-                self._request("exchange_declare", exchange, kind, durable=True)
+                self.request("exchange_declare", exchange, kind, durable=True)
         self._bind(queues)
         return created
 
@@ -38,7 +40,7 @@ class Topology:
 
         A missing exchange is an outage: made here, it would take messages before its queues were bound.
         """
-        queues, created = self._pipeline.queues(), []
+        queues, created = self.pipeline.queues(), []
         try:
             for queue in queues:
                 if self._declare_queue(queue):
@@ -47,10 +49,39 @@ class Topology:
         finally:
             lost += created
 
+    def has_exchange(self, exchange: str) -> bool:
+        return bool(self.request_unless(NOT_FOUND, "exchange_declare", exchange, passive=True))
+
+    def refusal(self, queue: str, declared: DeclaredQueue) -> OperatorNeeded | None:
+        """Why the queue must not be used, if it loses messages at any stop and cdc cannot convert it."""
+        if declared.has_misread_limit and not is_outdated(self, queue, declared):
+            return OperatorNeeded(
+                f"The queue `{queue}` has x-delivery-limit = {declared.declared_limit}, which RabbitMQ 3 "
+                "takes for 0: a message is dropped if its consumer stops before acknowledging it. "
+                "cdc does not replace a queue that other programs may declare or bind.",
+                f"Stop what publishes to it, let its consumers (or cdc's earlier release) empty it, run "
+                f"`rabbitmqctl delete_queue -p {self.link.address.path or '/'} {queue}`, and start again. "
+                "Or upgrade RabbitMQ to 4.",
+            )
+        if declared.kind == "stream" and any(
+            queue in each.input_queues() for each in self.pipeline.consumers
+        ):
+            return OperatorNeeded(
+                f"The queue `{queue}` is a stream, so cdc would miss what arrives while it is stopped. "
+                "It needs a classic or quorum queue.",
+                "Delete the stream, and set `queue_type` in [rabbitmq].",
+            )
+        return None
+
+    def _refuse_lossy(self, queues: list[str]) -> None:
+        for queue in queues:
+            if (declared := describe_queue(self.link, queue)) and (refusal := self.refusal(queue, declared)):
+                raise refusal
+
     def _exchange_listeners(self, queues: Collection[str] | None) -> list[ListenerSpec]:
         return [
             listener
-            for listener in self._pipeline.listeners
+            for listener in self.pipeline.listeners
             if listener.declares_exchange
             and (queues is None or any(each in queues for each in listener.queues))
         ]
@@ -62,43 +93,11 @@ class Topology:
             for queue in listener.queues
             if queue in queues
         }:
-            self._request("queue_bind", *binding)
-
-    def inspect(self, queue: str) -> tuple[int, int] | None:
-        """The number of ready messages and of consumers, or None if there is no such queue."""
-        reply = self._request_unless(NOT_FOUND, "queue_declare", queue, passive=True)
-        return reply and (reply.message_count, reply.consumer_count)
-
-    def has_exchange(self, exchange: str) -> bool:
-        return bool(self._request_unless(NOT_FOUND, "exchange_declare", exchange, passive=True))
-
-    def claim(self, name: str) -> bool:
-        """Become the one process that holds `name`, until this link closes."""
-        lock = f"cdc.{self._pipeline.settings.name}.{name}.lock"
-        return bool(self._request_unless(RESOURCE_LOCKED, "queue_declare", lock, exclusive=True))
+            self.request("queue_bind", *binding)
 
     def _declare_queue(self, queue: str) -> bool:
         # Passively first: declaring with other arguments than a queue has is an error.
         if self.inspect(queue):
             return False
-        kind = self._link.settings.queue_type
-        arguments: dict[str, object] = {"x-queue-type": kind} if kind else {}
-        if kind == "quorum":
-            arguments["x-delivery-limit"] = -1  # else the broker drops a message on its 20th redelivery
-        elif queue == dead_letter_queue(self._pipeline.settings.name):
-            arguments["x-queue-type"] = "classic"  # listing redelivers, whatever the virtual host's default
-        self._request("queue_declare", queue, durable=True, arguments=arguments)
+        self.create(queue)
         return True
-
-    def _request_unless(self, code: int, method: str, *arguments: object, **options: object) -> Any:
-        try:
-            return self._request(method, *arguments, **options)
-        except Refused as refusal:
-            if refusal.code != code:
-                raise
-            return None
-
-    def _request(self, method: str, *arguments: object, **options: object) -> Any:
-        if self._channel.failure:
-            self._channel = Channel(self._link)
-        return self._channel.request(getattr(self._channel.pika, method), *arguments, **options)

@@ -22,7 +22,7 @@ MOST_EVENTS = 500  # in a batch
 NO_BATCH = -1
 _FULL_BYTES = 2 << 20
 
-Park = Callable[[Delivery, str], None]
+Park = Callable[[Delivery, Exception], None]
 
 
 class Subscriber:
@@ -41,7 +41,7 @@ class Destination:
         self.changed = threading.Condition()
         self.subscribers: list[Subscriber] = []
         self._inbox: Inbox | None = None
-        self._park: Park = lambda delivery, reason: None
+        self._park: Park = lambda delivery, error: None
         self._waiting: deque[Delivery] = deque()
         self._out: dict[int, list[Delivery]] = {}
         self._ids = count(1)
@@ -140,6 +140,6 @@ class Destination:
             event = read_event(delivery.body)
             table = table_of(bytes(event.shape), self.spec.time_zone)
             return self._writer.write(event, table) if subscriber.wants(table.name) else []
-        except (ValueError, CdcError) as error:
-            self._park(delivery, f"not an event that the port can read: {error}")
+        except Exception as error:  # nothing here depends on a server, so it would fail again
+            self._park(delivery, error)
             return []

@@ -4,9 +4,10 @@ from contextlib import suppress
 from functools import partial
 
 from cdc.broker.dead_letters import DeadLetter
-from cdc.broker.inbox import Delivery, Inbox
+from cdc.broker.inbox import Delivery
 from cdc.broker.link import Link
 from cdc.broker.publisher import Publisher
+from cdc.broker.redelivery import subscribe
 from cdc.broker.topology import Topology
 from cdc.canal.destination import MOST_EVENTS, Destination
 from cdc.config.declarations import Pipeline
@@ -39,13 +40,17 @@ def _supply_while_subscribed(destination: Destination, pipeline: Pipeline, job: 
             link.wait(lambda: False, 0)  # raises if it has failed
         publisher = Publisher(link)
 
-        def park(delivery: Delivery, reason: str) -> None:
-            letter = DeadLetter.of(delivery, spec.name, reason)
+        def park(delivery: Delivery, error: Exception) -> None:
+            letter = DeadLetter.of_unreadable(
+                delivery, spec.name, "not an event that the port can read", error
+            )
             publisher.publish_and_wait([letter.parked(pipeline.settings.name)])
-            job.report(CdcError(f"Parked a message as a dead letter: {reason}", "See `cdc dead list`."))
+            job.report(
+                CdcError(f"Parked a message as a dead letter: {letter.summary}", "See `cdc dead list`.")
+            )
 
         # Twice a batch, so that the next one arrives while the client works on this one.
-        inbox = Inbox(link, spec.input_queues(), prefetch=2 * MOST_EVENTS)
+        inbox = subscribe(link, spec.input_queues(), prefetch=2 * MOST_EVENTS)
         destination.attach(inbox, park)
         try:
             while destination.subscribers and destination.is_attached:

@@ -1,18 +1,28 @@
-import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cdc.cli.options import config_option, current_pipeline
-from cdc.errors import CdcError
+from cdc.errors import CdcError, UsageError
 
 if TYPE_CHECKING:
     from cdc.broker.dead_letters import DeadLetter
 
 _SHOWN_BODY_CHARACTERS = 120
 
-_ids = click.argument("ids", nargs=-1, metavar="[ID]...")
-_source = click.option("--source", metavar="NAME", help="Only those of this view, consumer or listener.")
+
+def _refuse_empty(context: click.Context, parameter: click.Parameter, given: Any) -> Any:
+    """A script's unset variable must not be taken to mean all."""
+    names = [given] if isinstance(given, str) else given or ()
+    if not all(name.strip() for name in names):
+        raise click.BadParameter("it is empty.")
+    return given
+
+
+_ids = click.argument("ids", nargs=-1, metavar="[ID]...", callback=_refuse_empty)
+_source = click.option(
+    "--source", metavar="NAME", callback=_refuse_empty, help="Only those of this view, consumer or listener."
+)
 
 
 @click.group("dead", invoke_without_command=True)
@@ -26,6 +36,7 @@ def command(context: click.Context) -> None:
       cdc dead list
       cdc dead retry --source search
       cdc dead drop 3f9c2a71b0de
+      cdc dead drop --all
     """
     if not context.invoked_subcommand:
         context.invoke(list_command)
@@ -63,6 +74,7 @@ def retry_command(ids: tuple[str, ...], source: str | None) -> None:
     with DeadLetters(pipeline) as parked:
         for letter in parked.matching(ids, source):
             try:
+                parked.prepare_retry(letter)
                 retry(letter, pipeline, parked.link)
             except CdcError as error:
                 if parked.link.failure:
@@ -82,13 +94,16 @@ def retry_command(ids: tuple[str, ...], source: str | None) -> None:
 @command.command("drop")
 @_ids
 @_source
+@click.option("--all", "drops_all", is_flag=True, help="Every dead letter.")
 @config_option
-def drop_command(ids: tuple[str, ...], source: str | None) -> None:
-    """Delete them for good: all, unless some are named."""
+def drop_command(ids: tuple[str, ...], source: str | None, drops_all: bool) -> None:
+    """Delete them for good: those named, those of one --source, or --all."""
     from cdc.broker.dead_letters import DeadLetters
 
-    if not (ids or source) and sys.stdin.isatty():
-        click.confirm("Delete every dead letter?", abort=True)
+    if not (ids or source or drops_all):
+        raise UsageError("No dead letters are named.", "Give their ids, `--source NAME`, or `--all`.")
+    if drops_all and ids:
+        raise UsageError("--all cannot go with ids.", "Give one or the other.")
     dropped = 0
     with DeadLetters(current_pipeline()) as parked:
         for letter in parked.matching(ids, source):

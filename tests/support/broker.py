@@ -9,6 +9,7 @@ import httpx
 import pika
 from pika.exceptions import ChannelClosedByBroker
 
+from cdc.sandbox import RabbitMQ
 from tests.support.waiting import wait_until
 
 NOT_FOUND = 404
@@ -29,14 +30,23 @@ class Message(NamedTuple):
         return json.loads(self.body)
 
 
+class RabbitMQ3(RabbitMQ):
+    """For `servers.get`, which passes no keywords."""
+
+    def __init__(self, *settings):
+        super().__init__(*settings, version="3.13")
+
+
 class Broker:
     """Each call makes its own connection, so all of them work across a restart of the server."""
 
-    def __init__(self, server):
+    def __init__(self, server, default_queue_type=None):
         self.server = server
         self.vhost = f"test-{secrets.token_hex(4)}"
         self.url = server.url.removesuffix("%2F") + self.vhost
-        self.api("PUT", f"vhosts/{self.vhost}")
+        self.api(
+            "PUT", f"vhosts/{self.vhost}", default_queue_type and {"default_queue_type": default_queue_type}
+        )
 
     def close(self):
         self.server.thaw()
@@ -57,6 +67,20 @@ class Broker:
 
     def queues(self):
         return sorted(queue["name"] for queue in self.api("GET", f"queues/{self.vhost}"))
+
+    def type_of(self, queue):
+        return self.api("GET", f"queues/{self.vhost}/{queue}")["type"]
+
+    def survives_redelivery(self, queue, times=25):
+        """Whether a new message in this empty queue outlasts that many consumers that never acknowledge."""
+        self.publish(queue, "again")
+        with self.channel() as channel:
+            for _ in range(times):
+                # The broker answers one channel's requests in order.
+                if not (delivery := channel.basic_get(queue)[0]):
+                    return False
+                channel.basic_reject(delivery.delivery_tag, requeue=True)
+            return channel.basic_get(queue, auto_ack=True)[2] == b"again"
 
     def declare(self, queue, arguments=None, exchange=None, exchange_type="fanout", routing_key=""):
         """A durable queue, bound to a durable `exchange` if one is named."""

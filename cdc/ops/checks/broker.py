@@ -2,32 +2,34 @@
 
 from collections.abc import Iterator
 
-from cdc.broker.equivalence import exchange_difference, queue_difference
+from cdc.broker.conversion import is_outdated
+from cdc.broker.equivalence import DEFAULT_DELIVERY_LIMIT, DeclaredQueue, describe_queue, exchange_difference
 from cdc.broker.link import Link
-from cdc.broker.topology import Topology, dead_letter_queue
+from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
 from cdc.ops.checks.findings import Finding, advice, ok, problem
+
+_LIFT_BY_POLICY = 'Give it a policy with {"delivery-limit": -1}, or a dead-letter exchange.'
 
 
 def check_broker(pipeline: Pipeline) -> Iterator[Finding]:
     with Link(pipeline.settings.rabbitmq, "check") as link:
         yield ok(f"Connected to {link.address}, virtual host `{link.address.path or '/'}`.")
         topology = Topology(link, pipeline)
-        yield from _queues(pipeline, link, topology)
+        found = {queue: topology.inspect(queue) for queue in pipeline.queues()}
+        yield from _backlogs(pipeline, found)
+        declared = {queue: describe_queue(link, queue) for queue, state in found.items() if state}
+        yield from _types(link, declared, will_create=not all(found.values()))
+        if dead := topology.inspect(topology.dead_letters):
+            declared[topology.dead_letters] = describe_queue(link, topology.dead_letters)
+        for queue, each in declared.items():
+            yield from _losses(topology, queue, each) if each else [_undescribed(queue)]
         yield from _exchanges(pipeline, link, topology)
-        if (dead := topology.inspect(dead_letter_queue(pipeline.settings.name))) and dead[0]:
+        if dead and dead[0]:
             yield advice(f"Dead letters are parked: {dead[0]}.", "See `cdc dead list`.")
-    if pipeline.settings.rabbitmq.queue_type != "quorum":
-        yield advice(
-            "A classic queue keeps confirmed messages through a restart of the broker; "
-            "only a quorum queue keeps them through a power cut.",
-            'For queues that cdc creates, set `queue_type = "quorum"` in [rabbitmq]. '
-            "Other programs that declare those queues must then say the same.",
-        )
 
 
-def _queues(pipeline: Pipeline, link: Link, topology: Topology) -> Iterator[Finding]:
-    found = {queue: topology.inspect(queue) for queue in pipeline.queues()}
+def _backlogs(pipeline: Pipeline, found: dict[str, tuple[int, int] | None]) -> Iterator[Finding]:
     if missing := [queue for queue, state in found.items() if not state]:
         yield from _to_create("queues", missing)
     read_by_cdc = {queue for consumer in pipeline.consumers for queue in consumer.input_queues()}
@@ -38,17 +40,67 @@ def _queues(pipeline: Pipeline, link: Link, topology: Topology) -> Iterator[Find
                 f"Nothing reads the queue `{queue}`, so messages pile up unread ({messages} now).",
                 "Start its consumer, or take the queue out of its listener.",
             )
-        difference = state and queue_difference(link, queue)
-        if difference in ("durable", "auto_delete"):
-            yield advice(
-                f"The queue `{queue}` is not durable, or deletes itself, and its messages go with it.",
-                "Delete it once it is empty; cdc then declares a durable one.",
-            )
-        elif difference == "x-queue-type" and link.settings.queue_type == "quorum":
+
+
+def _types(link: Link, declared: dict[str, DeclaredQueue | None], will_create: bool) -> Iterator[Finding]:
+    by_kind: dict[str, list[str]] = {}
+    for queue, each in declared.items():
+        if each:
+            by_kind.setdefault(each.kind, []).append(queue)
+    for kind, queues in by_kind.items():
+        yield ok(f"These are {kind} queues: {', '.join(queues)}.")
+    wanted = link.settings.queue_type
+    if wanted == "quorum":
+        for queue in by_kind.get("classic", ()):
             yield advice(
                 f"The queue `{queue}` exists as a classic queue. Only a quorum queue survives a power cut.",
                 "Delete it once it is empty; cdc then declares a quorum queue.",
             )
+    # With no `queue_type`, the queues that exist show the virtual host's default.
+    elif "classic" in by_kind or (will_create and (wanted or not by_kind)):
+        yield advice(
+            "A classic queue keeps confirmed messages through a restart of the broker; "
+            "only a quorum queue keeps them through a power cut.",
+            'For queues that cdc creates, set `queue_type = "quorum"` in [rabbitmq]. '
+            "Other programs that declare those queues must then say the same.",
+        )
+
+
+def _losses(topology: Topology, queue: str, declared: DeclaredQueue) -> Iterator[Finding]:
+    if refusal := topology.refusal(queue, declared):
+        yield problem(refusal.message, refusal.hint)
+    elif is_outdated(topology, queue, declared):
+        yield advice(
+            f"An earlier release declared `{queue}` as a {declared.kind} queue that can lose messages. "
+            "cdc converts it when it starts, and keeps what it holds.",
+            "Stop the pipeline's processes of that release first.",
+        )
+    elif not declared.is_lasting:
+        yield advice(
+            f"The queue `{queue}` is not durable, or deletes itself, and its messages go with it.",
+            "Delete it once it is empty; cdc then declares a durable one.",
+        )
+    elif (limit := declared.delivery_limit) is not None:
+        is_default = declared.declared_limit is None
+        origin = "RabbitMQ's default, unless a policy sets another" if is_default else "x-delivery-limit"
+        yield advice(
+            f"The quorum queue `{queue}` has a delivery limit of {limit} ({origin}): "
+            "the broker drops a message that is redelivered more often.",
+            _LIFT_BY_POLICY if is_default else "Declare it again without that argument, once it is empty.",
+        )
+    elif declared.kind == "quorum" and declared.declared_limit is None:
+        yield advice(
+            f"RabbitMQ 4 will give the quorum queue `{queue}` a delivery limit of {DEFAULT_DELIVERY_LIMIT}. "
+            "It has none now, unless a policy sets one.",
+            f"After that upgrade, and not before: {_LIFT_BY_POLICY}",
+        )
+
+
+def _undescribed(queue: str) -> Finding:
+    return advice(
+        f"The broker does not tell cdc the type or the delivery limit of the queue `{queue}`.",
+        "See `rabbitmqctl list_queues name type arguments`.",
+    )
 
 
 def _exchanges(pipeline: Pipeline, link: Link, topology: Topology) -> Iterator[Finding]:

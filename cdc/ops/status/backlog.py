@@ -1,7 +1,7 @@
 """What waits in the pipeline's queues."""
 
 from cdc.broker.link import Link
-from cdc.broker.topology import Topology, dead_letter_queue
+from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
 from cdc.ops.status.report import Broker, Queue
@@ -31,7 +31,7 @@ class BacklogGauge:
                 self._topology = Topology(self._link, self._pipeline)
             inspect = self._topology.inspect
             queues = [Queue(name, *(inspect(name) or (None, None))) for name in self._pipeline.queues()]
-            dead_letters, _ = inspect(dead_letter_queue(self._pipeline.settings.name)) or (0, 0)
+            dead_letters, _ = inspect(self._topology.dead_letters) or (0, 0)
         except CdcError as error:
             self.close()
             return Broker(problem=error.message)
