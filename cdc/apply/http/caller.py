@@ -77,7 +77,9 @@ class Caller(Consumer):
             raise Outage("http", f"{server} does not answer: {describe_failure(error)}.", hint) from None
         if reply.status_code in self._spec.accept:
             return
-        answer = f"{server} answered {reply.status_code} {reply.reason_phrase}"
+        # Not the server's own phrase, which may quote a row.
+        phrase = httpx.codes.get_reason_phrase(reply.status_code)
+        answer = f"{server} answered {reply.status_code} {phrase}".rstrip()
         if reply.status_code in _KEY_REFUSED:
             raise _Refused(answer)
         if not reply.is_success:

@@ -24,6 +24,9 @@ def open_client(
 
 
 def describe_failure(error: httpx.RequestError) -> str:
+    if isinstance(error, httpx.ProtocolError):
+        # After a colon come the bytes at fault, which may be part of a row.
+        return str(error).partition(":")[0] or type(error).__name__
     return str(error) or type(error).__name__
 
 

@@ -1,5 +1,6 @@
 """Calls a Python consumer, and decides from what it raises whether to wait or to park an item."""
 
+import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -7,8 +8,10 @@ from typing import NamedTuple
 from cdc.apply import metrics
 from cdc.apply.consume import Batch, Consumer
 from cdc.apply.python.changes import read_change
+from cdc.apply.python.outages import is_outage
 from cdc.apply.python.signals import Reject, Retry
 from cdc.apply.python.spec import PythonConsumerSpec
+from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.config.declarations import Pipeline
 from cdc.errors import Outage
@@ -16,7 +19,6 @@ from cdc.job import Job
 from cdc.listeners.python.functions import failing_line, without_data
 
 _PAUSES_SECONDS = (0.1, 0.2, 0.4, 0.8)
-_LONGEST_CHAIN = 20
 
 
 class _Item(NamedTuple):
@@ -42,8 +44,9 @@ class Runner(Consumer):
         for delivery in batch.deliveries:
             try:
                 items.append(_Item(read_change(delivery.body), [delivery]))
-            except ValueError as error:
-                batch.reject([delivery], f"not a change that cdc can read: {error}")
+            except (ValueError, TypeError, RecursionError) as error:
+                problem = "not a change that cdc can read"
+                batch.dead.append(DeadLetter.of_unreadable(delivery, self.name, problem, error))
         return items
 
     def _deliver(self, items: list[_Item], batch: Batch) -> None:
@@ -58,33 +61,33 @@ class Runner(Consumer):
                 self.job.sleep(pause)
                 error = self._call(items)
         if error:
-            batch.reject(items[0].deliveries, self._describe(error))
+            summary = self._describe(error, _text_in_source(error))
+            reason = self._describe(error, str(error)) if isinstance(error, Reject) else summary
+            batch.reject(items[0].deliveries, reason, summary)
 
     def _call(self, items: list[_Item]) -> BaseException | None:
         self.job.sleep(0)
         try:
             self._spec.function([item.make() for item in items])
-        except (Exception, SystemExit) as error:
-            if _is_outage(error):
+        except BaseException as error:  # such as asyncio's CancelledError; signals go to another thread
+            if is_outage(error):
                 hint = "The batch is tried again until it succeeds."
-                raise Outage("plugin", f"{self._describe(error)}.", hint) from None
+                raise Outage("plugin", f"{self._describe(error, _text_in_source(error))}.", hint) from None
             return error
         metrics.KEYS.labels(self.name).inc(len(items))
         return None
 
-    def _describe(self, error: BaseException) -> str:
-        said = str(error) if isinstance(error, Reject | Retry) else ""
+    def _describe(self, error: BaseException, said: str) -> str:
         place = failing_line(error, self._spec.origin.file)
         return f"{place}: consumer `{self.name}`: {said or f'it raised {without_data(error)}'}"
 
 
-def _is_outage(error: BaseException) -> bool:
-    """Client libraries raise errors of their own, but from the socket's."""
-    cause: BaseException | None = error
-    for _ in range(_LONGEST_CHAIN):
-        if cause is None or isinstance(cause, Reject):
-            break
-        if isinstance(cause, Retry | OSError):
-            return True
-        cause = cause.__cause__ or cause.__context__
-    return False
+def _text_in_source(error: BaseException) -> str:
+    """The text of a `Retry` or `Reject`, up to the first value that was put into it: that may be a row's."""
+    if not isinstance(error, Reject | Retry):
+        return ""
+    text = str(error)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    literals = [each for frame in frames[1:] for each in frame.f_code.co_consts if isinstance(each, str)]
+    start = max(filter(text.startswith, literals), key=len, default="")
+    return f"{start}..." if start and start != text else start

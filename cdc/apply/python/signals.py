@@ -2,7 +2,7 @@
 
 
 class Retry(Exception):
-    """The target is away or busy: try again, for as long as it takes. The text is logged."""
+    """The target is away or busy: try again, for as long as it takes. Literal text is logged."""
 
 
 class Reject(Exception):
