@@ -40,5 +40,9 @@ class Outage(CdcError):
         self.server = server
 
 
+class Failure(Outage):
+    """A view or consumer cannot work as it is declared. It alone is held up, and tried again."""
+
+
 class Stopped(Exception):
     """Raised out of a wait when the process has been asked to stop."""

@@ -3,19 +3,20 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, TypeVar
 
 import structlog
 import tenacity
 
-from cdc.errors import CdcError, Outage, Stopped
+from cdc.errors import CdcError, Failure, Outage, Stopped
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
-State = Literal["starting", "working", "waiting", "standby"]
+State = Literal["starting", "working", "waiting", "failed", "standby"]
 
 _LONGEST_BACKOFF_SECONDS = 4
 _REMINDER_SECONDS = 60
@@ -59,7 +60,7 @@ class Job:
         """The job is connected and doing its work."""
         self.beat()
         if self.state != "working":
-            log.info("resumed" if self.state == "waiting" else "working", job=self.name)
+            log.info("resumed" if self.state in ("waiting", "failed") else "working", job=self.name)
             self.state, self.waiting_for, self._working_since = "working", None, self.last_beat
 
     def standing_by(self, reason: str) -> None:
@@ -71,11 +72,13 @@ class Job:
     def waiting(self, outage: Outage) -> None:
         """Say what the job waits for: at once, then now and again."""
         self.beat()
+        state: State = "failed" if isinstance(outage, Failure) else "waiting"
         if self.waiting_for != outage.message or self.last_beat - self._last_reminder > _REMINDER_SECONDS:
             self._last_reminder = self.last_beat
             self.note(outage)
-            log.warning("waiting", job=self.name, reason=outage.message, hint=outage.hint)
-        self.state, self.waiting_for = "waiting", outage.message
+            say = log.error if state == "failed" else log.warning
+            say(state, job=self.name, reason=outage.message, hint=outage.hint, exc_info=outage.__cause__)
+        self.state, self.waiting_for = state, outage.message
 
     def report(self, error: CdcError, **details: object) -> None:
         """Record an error that the job outlives."""
@@ -85,6 +88,19 @@ class Job:
     def note(self, error: CdcError) -> None:
         """List it among the last errors that `cdc status` shows."""
         self.problems.append(Problem(time.time(), error.message, error.hint))
+
+    @contextmanager
+    def containing_faults(self) -> Iterator[None]:
+        """What would end the process becomes a `Failure`, which is retried as an outage is."""
+        try:
+            yield
+        except (Outage, Stopped):
+            raise
+        except CdcError as error:
+            raise Failure(self.name, error.message, error.hint) from None
+        except Exception as error:
+            problem = f"`{self.name}` failed unexpectedly: {type(error).__name__}."
+            raise Failure(self.name, problem, "The log has the traceback. Nothing is lost.") from error
 
     def sleep(self, seconds: float) -> None:
         if self.stopping.wait(seconds):

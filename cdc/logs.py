@@ -2,9 +2,10 @@
 
 import logging
 import sys
+import traceback
 
 import structlog
-from structlog.typing import Processor
+from structlog.typing import ExcInfo, Processor
 
 # These report, with tracebacks or URLs, failures that we report ourselves.
 _SILENCED_LIBRARIES = ("pika", "httpx", "httpcore", "pymysqlreplication", "sqlglot", "waitress.queue")
@@ -12,6 +13,12 @@ _SILENCED_LIBRARIES = ("pika", "httpx", "httpcore", "pymysqlreplication", "sqlgl
 
 def is_json(style: str) -> bool:
     return style == "json" or (style == "auto" and not sys.stderr.isatty())
+
+
+def _traceback_without_text(exc_info: ExcInfo) -> str:
+    """An exception's own text can quote a row."""
+    kind, _, steps = exc_info
+    return "".join(("Traceback (most recent call last):\n", *traceback.format_tb(steps), kind.__name__))
 
 
 def configure_logs(level: str = "info", style: str = "auto") -> None:
@@ -24,7 +31,7 @@ def configure_logs(level: str = "info", style: str = "auto") -> None:
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
+        structlog.processors.ExceptionRenderer(_traceback_without_text),
         renderer,
     ]
     structlog.configure(

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 
 import structlog
@@ -11,43 +10,67 @@ from cdc.apply.views.spec import ViewSpec, views_of
 from cdc.broker.link import Link
 from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError, Stopped
+from cdc.errors import CdcError
 from cdc.job import Job
+from cdc.mysql.database import Database
+from cdc.state.opening import open_store
+from cdc.state.store import DamagedState, Document
 
 log = structlog.get_logger()
 
+_DOCUMENT = "verified"
 _BEAT_SECONDS = 2
 _KEYS_LOGGED = 10
 
 
 def verify_on_schedule(pipeline: Pipeline, job: Job) -> None:
-    """Returns when told to stop, or at once with no schedule. One process of a pipeline does the work."""
+    """Runs until it is stopped, if there is a schedule. One process of a pipeline does the work."""
     if every := pipeline.settings.verify.every:
         job.working()
-        with suppress(Stopped):
-            job.outlast_outages(partial(_keep_schedule, pipeline, job, every))
+        with job.containing_faults():
+            _keep_schedule(pipeline, job, every)
+
+
+class Rounds(Document):
+    """When each view was last verified, or first scheduled. A restart must not begin the wait again."""
+
+    times: dict[str, float]
 
 
 def _keep_schedule(pipeline: Pipeline, job: Job, every: float) -> None:
-    with Link(pipeline.settings.rabbitmq, job.name) as link:
-        topology = Topology(link, pipeline)
+    settings = pipeline.settings
+    with Link(settings.rabbitmq, job.name) as link, Database(settings.mysql) as database:
+        topology, store = Topology(link, pipeline), open_store(settings, database.query)
         job.working()
+        while not topology.claim("scheduled.verify"):
+            job.sleep(_BEAT_SECONDS)
+        views, stored = views_of(pipeline), None
+        with suppress(DamagedState):
+            stored = store.load(_DOCUMENT, Rounds)
+        now, known = time.time(), stored.times if stored else {}
+        rounds = Rounds({name: min(known.get(name, now), now) for name in views})
         while True:
-            due = time.monotonic() + every
-            while (left := due - time.monotonic()) > 0:
+            try:
+                store.save(_DOCUMENT, rounds)
+            except CdcError as error:
+                log.warning("a restart will delay the scheduled verify", reason=error.message)
+            database.close()
+            name = min(rounds.times, key=rounds.times.__getitem__)
+            while (left := rounds.times[name] + every - time.time()) > 0:
                 job.sleep(min(left, _BEAT_SECONDS))
-            if topology.claim("scheduled.verify"):
-                for spec in views_of(pipeline).values():
-                    try:
-                        _verify(spec, pipeline, job)
-                    except CdcError as error:
-                        job.report(error, view=spec.name)
-                    job.working()
+            if link.failure:
+                raise link.failure  # another process may have taken over
+            try:
+                _verify(views[name], pipeline, job)
+            except CdcError as error:
+                job.report(error, view=name)
+            job.working()
+            rounds.times[name] = time.time()
 
 
 def _verify(spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
     from cdc.apply.views.verify import Verification
-    from cdc.apply.views.view import View
+    from cdc.apply.views.view import FATES, View
 
     with View(spec, pipeline, job) as view:
         if view.is_idle():
@@ -64,4 +87,4 @@ def _verify(spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
         f"Drift in the view `{spec.name}`: {found} entries differed from MySQL, and {remaining} still do."
     )
     hint = f"`cdc verify {spec.name} --repair` lists and mends them." if remaining else None
-    job.report(CdcError(problem, hint), keys=keys)
+    job.report(CdcError(problem, hint), keys=keys, **{fate: verification.counts[fate] for fate in FATES})

@@ -61,7 +61,7 @@ def listener_problems(
 ) -> Iterator[ConfigError]:
     """A table must exist at a listener's first start. After that it is waited for.
 
-    A view's or consumer's listener that has started may be broken, unless it has been `edited` since.
+    Once any has `started`, a view's or consumer's listener may be broken, unless a reload has `edited` it.
     """
     tables: dict[str, list[str]] = {}
     for database, table in history.tables():
@@ -69,7 +69,7 @@ def listener_problems(
     for listener in listeners:
         has_started = first_start_key(listener) in started
         is_new = not has_started or listener.name in edited
-        if listener.is_contained and not is_new:
+        if listener.is_contained and started and listener.name not in edited:
             continue
         yield from listed_table_problems(listener, source)
         for pattern in listener.table:

@@ -8,6 +8,7 @@ import click
 
 from cdc.cli.options import config_option
 from cdc.cli.runtime import tune_runtime
+from cdc.cli.text import show_error
 from cdc.errors import CdcError, Stopped
 
 # A command's module imports what it needs inside the command, so that help appears at once.
@@ -51,9 +52,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except CdcError as error:
-        click.echo(f"Error: {error.message}", err=True)
-        if error.hint:
-            click.echo(f"Fix: {error.hint}", err=True)
+        show_error(error)
         sys.exit(error.exit_code)
     except OSError as error:
         # Such as a full disk under the output. Click has already ended quietly on a closed pipe.

@@ -39,7 +39,9 @@ def current_settings() -> "Settings":
     """Load the configuration, and set up logs as it says."""
     from cdc.config.settings import load_settings
     from cdc.logs import configure_logs
+    from cdc.mysql.database import stop_unfinished_statements
 
+    click.get_current_context().call_on_close(stop_unfinished_statements)
     settings = load_settings(config_file())
     configure_logs(settings.log.level, settings.log.format)
     return settings

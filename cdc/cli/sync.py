@@ -1,6 +1,7 @@
 """`cdc sync`."""
 
 import time
+from collections import Counter
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -8,12 +9,13 @@ import click
 
 from cdc.cli.options import config_option, current_pipeline
 from cdc.cli.text import printable
-from cdc.cli.views import chosen_views, counted, open_view, rate_option
+from cdc.cli.views import adopt_option, changes_made, chosen_views, counted, for_each, open_view, rate_option
 from cdc.errors import UsageError
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from cdc.apply.views.spec import ViewSpec
     from cdc.apply.views.target import Rejected
     from cdc.apply.views.view import View
     from cdc.config.declarations import ListenerSpec, Pipeline
@@ -24,8 +26,9 @@ if TYPE_CHECKING:
 @rate_option
 @click.option("--rebuild", is_flag=True, help="Build a new index from the mapping, then switch search to it.")
 @click.option("--restart", is_flag=True, help="Begin at the start, even if an earlier sync was interrupted.")
+@adopt_option
 @config_option
-def command(name: str | None, rate: float | None, rebuild: bool, restart: bool) -> int:
+def command(name: str | None, rate: float | None, rebuild: bool, restart: bool, adopt: bool) -> int:
     """Fill the views from MySQL, while writes go on.
 
     NAME is one view. Or it is a listener, to which capture then sends its table's present rows.
@@ -41,21 +44,24 @@ def command(name: str | None, rate: float | None, rebuild: bool, restart: bool) 
     pipeline = current_pipeline()
     listeners = {listener.name: listener for listener in pipeline.listeners}
     if name in listeners and name not in views_of(pipeline):
-        if rate or rebuild or restart:
-            raise UsageError(f"`{name}` is a listener; --rate, --rebuild and --restart are for views.")
+        if rate or rebuild or restart or adopt:
+            raise UsageError(
+                f"`{name}` is a listener; --rate, --rebuild, --restart and --adopt are for views."
+            )
         _send_rows(pipeline, listeners[name])
         return 0
     if rebuild and not name:
         raise UsageError("--rebuild needs the name of a view.", "For example: cdc sync search --rebuild")
-    refused = 0
-    for spec in chosen_views(pipeline, name, also=listeners):
-        with open_view(spec, pipeline) as view:
+
+    def sync_one(spec: "ViewSpec") -> int:
+        with open_view(spec, pipeline, adopt) as view:
             if view.is_idle():
                 click.echo(f"{spec.name}: idle until its table exists")
-                continue
+                return 0
             view.probe()
-            refused += _rebuild(view, rate, restart) if rebuild else _fill(view, rate, restart)
-    return 1 if refused else 0
+            return 1 if (_rebuild if rebuild else _fill)(view, rate, restart) else 0
+
+    return for_each(chosen_views(pipeline, name, also=listeners), sync_one)
 
 
 def _fill(
@@ -63,10 +69,11 @@ def _fill(
 ) -> int:
     """Returns the number of keys that were refused."""
     from cdc.apply.views.resume import ResumableSync
+    from cdc.apply.views.sync import left_alone
     from cdc.cli.progress import progress_bar
 
     name, started, refused = view.spec.name, time.monotonic(), 0
-    fill = ResumableSync(view, restart=restart)
+    fill, counts = ResumableSync(view, restart=restart), Counter[str]()
     if fill.keys_done:
         click.echo(f"{name}: resuming after {counted(fill.keys_done)}")
     with progress_bar(name, view.source.keys.estimated_count()) as show, closing(fill.steps(rate)) as steps:
@@ -77,8 +84,12 @@ def _fill(
             for key, reason in step.rejected.items():
                 click.echo(f"{name}: refused {printable(key)}: {printable(reason)}")
             refused += len(step.rejected)
+            counts += step.counts
     summary = f"{name}: synced {counted(fill.keys_done - refused)} in {time.monotonic() - started:.1f} s"
-    click.echo(f"{summary}; {refused:,} refused" if refused else summary)
+    click.echo(f"{summary}; {changes_made(counts)}" + f"; {refused:,} refused" * bool(refused))
+    if counts["foreign"]:
+        notice = left_alone(name, counts["foreign"])
+        click.echo(f"{name}: {notice.message} {notice.hint}")
     return refused
 
 
@@ -87,7 +98,7 @@ def _rebuild(view: "View", rate: float | None, restart: bool) -> int:
 
     rebuild = Rebuild(view, restart=restart)
     try:
-        with open_view(rebuild.spec, view.pipeline) as new:
+        with open_view(rebuild.spec, view.pipeline, view.adopts) as new:
             refused = _fill(new, rate, restart, rebuild.note_rejections)
     except WorseIndex:
         rebuild.abandon()

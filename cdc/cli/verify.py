@@ -6,10 +6,12 @@ import click
 
 from cdc.cli.options import config_option, current_pipeline
 from cdc.cli.text import printable
-from cdc.cli.views import chosen_views, counted, open_view, rate_option
+from cdc.cli.views import adopt_option, changes_made, chosen_views, counted, for_each, open_view, rate_option
+from cdc.errors import UsageError
 
 if TYPE_CHECKING:
     from cdc.apply.views.compare import Difference
+    from cdc.apply.views.spec import ViewSpec
     from cdc.apply.views.verify import Verification
 
 _VALUE_WIDTH = 100
@@ -19,9 +21,10 @@ _VALUE_WIDTH = 100
 @click.argument("name", required=False)
 @click.option("--repair", is_flag=True, help="Mend what differs.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON lines: each difference, then a summary.")
+@adopt_option
 @rate_option
 @config_option
-def command(name: str | None, repair: bool, as_json: bool, rate: float | None) -> int:
+def command(name: str | None, repair: bool, adopt: bool, as_json: bool, rate: float | None) -> int:
     """Compare the views with MySQL.
 
     Lists missing, stale and extra entries, and exits 1 if any remain. It is safe while writes go on.
@@ -34,24 +37,31 @@ def command(name: str | None, repair: bool, as_json: bool, rate: float | None) -
     from cdc.apply.views.verify import Verification
     from cdc.cli.progress import progress_bar
 
+    if adopt and not repair:
+        raise UsageError("--adopt changes the target, so it needs --repair.", "Add --repair.")
     pipeline = current_pipeline()
     printer = _JsonLines() if as_json else _Text()
-    remaining = 0
-    for spec in chosen_views(pipeline, name):
-        with open_view(spec, pipeline) as view:
+
+    def verify_one(spec: "ViewSpec") -> int:
+        with open_view(spec, pipeline, adopt) as view:
             if view.is_idle():
                 printer.idle(spec.name)
-                continue
+                return 0
             view.probe()
             verification = Verification(view, repair=repair, rate=rate)
             with progress_bar(spec.name, view.source.keys.estimated_count()) as show:
                 for difference in verification.differences(show):
                     printer.difference(spec.name, difference)
         printer.summary(spec.name, verification)
-        remaining += verification.remaining.total()
-    if remaining and not repair:
-        click.echo(f"To mend them: cdc verify {f'{name} ' if name else ''}--repair", err=True)
-    return 1 if remaining else 0
+        remaining, foreign = verification.remaining.total(), verification.counts["foreign"]
+        mend = f"cdc verify {spec.name} --repair"
+        if remaining > foreign and not repair:
+            click.echo(f"To mend them: {mend}", err=True)
+        if foreign:
+            click.echo(f"To remove the {foreign:,} that the view did not write: {mend} --adopt", err=True)
+        return 1 if remaining else 0
+
+    return for_each(chosen_views(pipeline, name), verify_one)
 
 
 class _Text:
@@ -72,7 +82,8 @@ class _Text:
             ", ".join(f"{count:,} {kind}" for kind, count in sorted(found.items())) or "all equal to MySQL"
         )
         repaired = f"; {found.total() - remaining:,} repaired" if remaining < found.total() else ""
-        click.echo(f"{view}: {counted(verification.checked)} checked, {result}{repaired}")
+        changes = f"; {changes_made(verification.counts)}" if verification.repairs else ""
+        click.echo(f"{view}: {counted(verification.checked)} checked, {result}{repaired}{changes}")
 
 
 class _JsonLines:
@@ -80,13 +91,15 @@ class _JsonLines:
         click.echo(_json({"view": view, "kind": "idle"}))
 
     def difference(self, view: str, difference: "Difference") -> None:
-        about = {name: getattr(difference, name) for name in ("kind", "key", "repaired", "reason")}
+        about = {name: getattr(difference, name) for name in ("kind", "key", "repaired", "foreign", "reason")}
         click.echo(_json({"view": view, **about, "fields": difference.fields()}))
 
     def summary(self, view: str, verification: "Verification") -> None:
         from cdc.apply.views.compare import KINDS
+        from cdc.apply.views.view import FATES
 
         counts = {"checked": verification.checked} | {kind: verification.found[kind] for kind in KINDS}
+        counts |= {fate: verification.counts[fate] for fate in FATES}
         click.echo(
             _json({"view": view, "kind": "summary", **counts, "remaining": verification.remaining.total()})
         )

@@ -1,12 +1,13 @@
 """What `cdc sync` and `cdc verify` share."""
 
 import gc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import click
 
-from cdc.errors import UsageError
+from cdc.cli.text import show_error
+from cdc.errors import CdcError, UsageError
 
 if TYPE_CHECKING:
     from cdc.apply.views.spec import ViewSpec
@@ -18,6 +19,11 @@ rate_option = click.option(
     type=click.IntRange(min=1),
     metavar="KEYS",
     help="At most this many keys a second. Default: no limit.",
+)
+adopt_option = click.option(
+    "--adopt",
+    is_flag=True,
+    help="Take the target over from another pipeline, and remove entries that the view did not write.",
 )
 
 
@@ -36,11 +42,23 @@ def chosen_views(pipeline: "Pipeline", name: str | None, also: Iterable[str] = (
     return [views[name]]
 
 
-def open_view(spec: "ViewSpec", pipeline: "Pipeline") -> "View":
+def for_each(specs: list["ViewSpec"], work: Callable[["ViewSpec"], int]) -> int:
+    """The highest of their exit codes. A view that fails does not keep the others from their turn."""
+    codes = [0]
+    for spec in specs:
+        try:
+            codes.append(work(spec))
+        except CdcError as error:
+            show_error(error)
+            codes.append(error.exit_code)
+    return max(codes)
+
+
+def open_view(spec: "ViewSpec", pipeline: "Pipeline", adopts: bool) -> "View":
     from cdc.apply.views.paging import COMMAND_PAGE_BYTES
     from cdc.apply.views.view import View
 
-    view = View(spec, pipeline)
+    view = View(spec, pipeline, adopts=adopts)
     view.source.page_size.most_bytes = COMMAND_PAGE_BYTES
     # Once glibc has freed a block this large, it keeps one page's memory for the next.
     bytes(16 * COMMAND_PAGE_BYTES)
@@ -50,3 +68,7 @@ def open_view(spec: "ViewSpec", pipeline: "Pipeline") -> "View":
 
 def counted(keys: int) -> str:
     return "1 key" if keys == 1 else f"{keys:,} keys"
+
+
+def changes_made(counts: Mapping[str, int]) -> str:
+    return f"{counts['written']:,} written, {counts['removed']:,} removed"

@@ -1,38 +1,62 @@
 """Connections through PyMySQL. Its failures leave here as our own."""
 
 import ssl
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pymysql
 from pymysql.constants import CLIENT, ER
 
 from cdc.config.settings import MySQLSettings
 from cdc.errors import CdcError, ConfigError, Outage
-from cdc.mysql.results import Result, select
+from cdc.mysql.results import Limit, Overrun, Result, select
 
 Arguments = Sequence[Any] | Mapping[str, Any] | None
 
 _CONNECT_SECONDS = 5
+_EXIT_SECONDS = 2
+_NO_LIMIT = Limit()
 _READ_BYTES = 64 << 10
 _NO_DECODERS: dict[Any, Any] = pymysql.converters.encoders
 _LOGIN_REFUSED = {ER.ACCESS_DENIED_ERROR, ER.HOST_NOT_PRIVILEGED, 1698, 1820, 1862, 3118}
 _TLS_REFUSED = {ER.HANDSHAKE_ERROR, 2026, 3159}
+_INTERRUPTED = {ER.OUT_OF_RESOURCES, ER.QUERY_INTERRUPTED}
 # Out of resources, not ready, shutting down, killed, timed out as idle; and from 2000 the client's own.
 _SERVER_AWAY = {
-    0, 1040, 1041, 1047, 1053, 1129, 1135, 1152, 1158, 1159, 1160, 1161, 1203, 1226, 1317, 1927, 3032, 3168,
-    3169, 4031,
+    0, 1040, 1047, 1053, 1129, 1135, 1152, 1158, 1159, 1160, 1161, 1203, 1226, 1927, 3032, 3168, 3169, 4031,
 }  # fmt: skip
 
 
 class QueryError(CdcError):
-    """The server is there and refused a statement."""
+    """The server is there and refused a statement. Its text can quote a row."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, sqlstate: str | None = None) -> None:
         super().__init__(f"MySQL error {code}: {message}")
         self.code = code
+        self.sqlstate = sqlstate or ""
+
+
+class Interrupted(Outage):
+    """The server, or someone at it, stopped a statement. It may be shutting down."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__("mysql", message, "Look for what stops cdc's queries, and at MySQL's error log.")
+        self.code = code
+
+
+class _Statement(NamedTuple):
+    settings: MySQLSettings
+    thread_id: int
+    opening: str  # of its text. After a restart or a failover, the id alone could be anyone's.
+
+
+# A server goes on with a statement whose client has left, so each is remembered until it has ended.
+_running: dict[object, _Statement] = {}
+_abandoned: dict[object, _Statement] = {}
 
 
 def quote_name(*parts: str) -> str:
@@ -57,6 +81,7 @@ class Database:
     ) -> None:
         self.settings = settings
         self.address = settings.address
+        self.openings = 0
         self._session = session
         self._timeout = timeout
         self._text = text
@@ -68,10 +93,29 @@ class Database:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def select(self, sql: str, arguments: Arguments = None) -> Result:
-        with self.translated_errors():
-            connection = self.connection()
-            return select(connection, connection.cursor().mogrify(sql, arguments))
+    def select(self, sql: str, arguments: Arguments = None, limit: Limit = _NO_LIMIT) -> Result:
+        """Raises `Overrun` past the limit, once the statement is stopped on the server."""
+        connection: Any = self.connection()
+        sql, ticket = connection.cursor().mogrify(sql, arguments), object()
+        _running[ticket] = _Statement(self.settings, connection.thread_id(), sql.lstrip()[:20])
+        try:
+            with self.translated_errors():
+                seconds = limit.deadline - time.monotonic()
+                connection._read_timeout = min(max(seconds, 0.01), self._timeout)
+                return select(connection, sql, limit)
+        except QueryError:
+            raise
+        except BaseException as error:
+            self.close()
+            _abandoned[ticket] = _running[ticket]
+            if isinstance(error, Overrun | Outage) and time.monotonic() > limit.deadline:
+                error = Overrun()
+            if isinstance(error, Overrun):
+                self.connection()
+            raise error from None
+        finally:
+            connection._read_timeout = self._timeout
+            del _running[ticket]
 
     def query(self, sql: str, arguments: Arguments = None) -> list[tuple[Any, ...]]:
         return self.select(sql, arguments).rows()
@@ -96,7 +140,23 @@ class Database:
         if self._connection is None:
             with self.translated_errors():
                 self._connection = self._connect_as_settings_allow()
+                self.openings += 1
+                self._stop_abandoned_statements(self._connection)
         return self._connection
+
+    def _stop_abandoned_statements(self, connection: "pymysql.Connection[Any]") -> None:
+        here = {ticket: each for ticket, each in _abandoned.copy().items() if each.settings == self.settings}
+        if not here:
+            return
+        with suppress(pymysql.Error):  # a proxy may refuse, and stops them itself
+            processes = select(connection, "SHOW PROCESSLIST", _NO_LIMIT).dicts()
+            texts = {int(process["Id"]): str(process["Info"]) for process in processes}
+            for statement in here.values():
+                if texts.get(statement.thread_id, "").startswith(statement.opening):
+                    with suppress(pymysql.Error):  # it has just ended
+                        select(connection, f"KILL {statement.thread_id}", _NO_LIMIT)
+        for ticket in here:
+            _abandoned.pop(ticket, None)
 
     def _connect_as_settings_allow(self) -> "pymysql.Connection[Any]":
         try:
@@ -162,13 +222,29 @@ class Database:
                 f"MySQL at {self.address} and cdc do not agree on TLS: {message}",
                 f"Check `tls` (now {self.settings.tls_mode!r}) and `ca_file` in [mysql].",
             )
+        if code in _INTERRUPTED:
+            return Interrupted(code, f"MySQL at {self.address} stopped a statement: {message}")
         if code in _SERVER_AWAY or 2000 <= code < 3000:
             return Outage(
                 "mysql",
                 f"MySQL at {self.address} does not answer: {message or 'the connection is closed'}",
                 "Check that it is running, and the host and port in [mysql] url.",
             )
-        return QueryError(code, message)
+        return QueryError(code, message, getattr(error, "sqlstate", None))
+
+
+def stop_unfinished_statements() -> None:
+    """For a process that is about to exit. A server that does not answer is not waited for."""
+    _abandoned.update(_running)
+
+    def stop(settings: MySQLSettings) -> None:
+        with suppress(CdcError), Database(settings) as database:
+            database.connection()
+
+    if statement := next(iter(_abandoned.copy().values()), None):
+        thread = threading.Thread(target=stop, args=[statement.settings], daemon=True)
+        thread.start()
+        thread.join(_EXIT_SECONDS)
 
 
 def _is_tls_refusal(error: BaseException) -> bool:

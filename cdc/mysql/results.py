@@ -4,6 +4,7 @@ Filling and verifying a view would otherwise spend most of their time there.
 """
 
 import struct
+import time
 from collections.abc import Callable, Iterator
 from io import BytesIO
 from itertools import repeat
@@ -58,10 +59,19 @@ class Result(NamedTuple):
         return dict(zip(self.names, self.columns, strict=True))
 
 
-def select(connection: "pymysql.Connection[Any]", sql: str) -> Result:
+class Limit(NamedTuple):
+    deadline: float = float("inf")  # by the monotonic clock
+    size: float = float("inf")  # of the rows, in bytes
+
+
+class Overrun(Exception):
+    """A statement passed its limit, and was abandoned."""
+
+
+def select(connection: "pymysql.Connection[Any]", sql: str, limit: Limit) -> Result:
     private: Any = connection
     private._execute_command(COMMAND.COM_QUERY, sql)
-    reading = _Reading(connection)
+    reading = _Reading(connection, limit)
     reading.read()
     private._result = reading
     if reading.server_status is not None:  # which tells how to escape text
@@ -77,8 +87,9 @@ class _Reading(MySQLResult):
     fields: list[Any]
     converters: list[tuple[str | None, Any]]
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, limit: Limit) -> None:
         super().__init__(connection)
+        self._limit = limit
         self.columns: list[Column] = []
         self.size = 0
 
@@ -95,9 +106,9 @@ class _Reading(MySQLResult):
 
     def _payloads(self) -> Iterator[bytes]:
         """Each row's packet. PyMySQL reads any that is special, or not whole in its buffer."""
-        connection = self.connection
+        connection, received = self.connection, 0
         while not self._check_packet_is_eof(packet := connection._read_packet()):  # type: ignore[attr-defined]
-            yield packet.get_all_data()
+            yield (payload := packet.get_all_data())
             buffered, start, whole = connection._rfile.peek(), 0, []
             size = len(buffered)
             while start + 5 <= size:
@@ -110,6 +121,9 @@ class _Reading(MySQLResult):
             connection._rfile.read(start)
             connection._next_seq_id = (connection._next_seq_id + len(whole)) % 256
             yield from whole
+            received += len(payload) + start
+            if received > self._limit.size or time.monotonic() > self._limit.deadline:
+                raise Overrun
 
 
 def _values(rows: bytes, count: int) -> tuple[list[Any], list[int]]:

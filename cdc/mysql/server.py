@@ -15,7 +15,7 @@ GRANTS = "SELECT, REPLICATION SLAVE, REPLICATION CLIENT"
 _ENCRYPTION_HEADER_BYTES = 512  # counted in a file's size, and not in its positions
 _VARIABLES = (
     "version", "server_id", "server_uuid", "log_bin", "binlog_format", "binlog_row_image", "gtid_mode",
-    "lower_case_table_names", "log_slave_updates", "binlog_row_metadata",
+    "lower_case_table_names", "log_slave_updates", "binlog_row_metadata", "hostname", "port",
 )  # fmt: skip
 
 
@@ -41,8 +41,21 @@ class Server:
         return self.variables.get("server_uuid") or f"server_id {self.variables['server_id']}"
 
     @property
+    def host(self) -> str | None:
+        """Tells MariaDB servers apart, as most have the same `server_id`."""
+        return f"{self.variables['hostname']}:{self.variables['port']}" if self.is_mariadb else None
+
+    @property
     def has_gtids(self) -> bool:
         return self.is_mariadb or self.variables.get("gtid_mode") == "ON"
+
+
+def ancestors(database: Database, server: Server) -> set[str]:
+    """The identities of the servers whose transactions this one has, as far as its GTIDs tell."""
+    if server.is_mariadb:
+        gtids = database.value("SELECT CONCAT(@@gtid_binlog_state, ',', @@gtid_current_pos)")
+        return {f"server_id {number}" for number in re.findall(r"-(\d+)-", gtids)}
+    return set(re.findall(r"[0-9a-f-]{36}(?=:)", database.value("SELECT @@global.gtid_executed")))
 
 
 def clock_micros(database: Database) -> int:

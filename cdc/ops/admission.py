@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from cdc.apply.views.spec import AbsentTable
 from cdc.binlog.source import Source
 from cdc.broker.link import Link
 from cdc.broker.topology import Topology
 from cdc.capture.requirements import raise_first
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.settings import Settings
-from cdc.errors import ConfigError, Outage
+from cdc.errors import CdcError, ConfigError, Outage
 from cdc.ops.checks.essentials import logging_problems, table_problems
 from cdc.state.opening import stored_checkpoint
 
@@ -40,12 +39,21 @@ def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec]
     for consumer in consumers:
         try:
             consumer.probe(new)
-        except AbsentTable:
-            if consumer not in old.consumers:  # else it was already waiting for its table
+        except CdcError:
+            # One that is broken already must not keep the others from being changed.
+            if all(_is_sound(each, old) for each in old.consumers if each == consumer):
                 raise
     with Link(new.settings.rabbitmq, "probe") as link:
         # Last, as it alone leaves a trace. Only new queues: a lost one is for capture to notice.
         Topology(link, new).declare(set(new.queues()) - set(old.queues()))
+
+
+def _is_sound(consumer: ConsumerSpec, pipeline: Pipeline) -> bool:
+    try:
+        consumer.probe(pipeline)
+    except CdcError:
+        return False
+    return True
 
 
 def _require_same_identity(old: Settings, new: Settings) -> None:

@@ -137,7 +137,7 @@ class Daemon:
             # Capture changes over by itself, under the lease that it holds, so no standby steps in.
             capture.wanted = pipeline
             self._wait(lambda: capture.running is pipeline or capture.job.state != "working")
-        self._pipeline, self._apply_parts = pipeline, apply_parts(pipeline, self._only, are_probed=True)
+        self._pipeline, self._apply_parts = pipeline, apply_parts(pipeline, self._only, are_probed=False)
         self._launch(self._apply_parts, _RELOAD_STEP_SECONDS)
         self._errors.collect([part.job for part in old_parts])
         self._monitor.reload_failed = False

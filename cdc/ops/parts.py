@@ -69,11 +69,12 @@ def apply_parts(pipeline: Pipeline, only: Sequence[str], are_probed: bool) -> li
 
 
 def _consume(consumer: ConsumerSpec, pipeline: Pipeline, job: Job, is_probed: bool) -> None:
-    if not is_probed:
-        # A restore may be under way, so a missing table is waited for. A mistyped query is not.
-        with suppress(AbsentTable):
-            consumer.probe(pipeline)
-    consumer.run(pipeline, job)
+    with job.containing_faults():
+        if not is_probed or job.retries:
+            # A restore may be under way, so a missing table is waited for.
+            with suppress(AbsentTable):
+                consumer.probe(pipeline)
+        consumer.run(pipeline, job)
 
 
 def are_ready(jobs: Sequence[Job]) -> bool:

@@ -22,6 +22,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.part }} on {{ $labels.instance }} is waiting for a server."}
+      - alert: CdcFailed
+        expr: cdc_part_state{state="failed"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.part }} on {{ $labels.instance }} has failed, and is falling behind."}
       - alert: CdcBlind
         expr: cdc_measured == 0
         for: 10m

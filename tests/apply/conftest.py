@@ -16,10 +16,10 @@ from tests.apply.catalogue import Catalogue
 def open_view(project, cleanup):
     """`open_view()` is the project's first view, in this process and with connections of its own."""
 
-    def open_view(name=None):
+    def open_view(name=None, **options):
         pipeline = load_pipeline(load_settings(project.path / "cdc.toml"))
         views = views_of(pipeline)
-        return cleanup.enter_context(View(views[name or next(iter(views))], pipeline))
+        return cleanup.enter_context(View(views[name or next(iter(views))], pipeline, **options))
 
     return open_view
 

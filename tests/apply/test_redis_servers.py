@@ -1,11 +1,15 @@
 """Redis behind Sentinel, TLS and passwords. The cluster is among the targets of test_targets.py."""
 
+import re
+
 import pytest
 
+from cdc.apply.redis.client import GRANTS
 from cdc.errors import ConfigError, Outage
 from cdc.sandbox import Redis, free_port
 from tests.apply.catalogue import wait_for_json
-from tests.apply.redis_groups import client_of, cluster_node, sentinel
+from tests.apply.redis_groups import client_of, cluster, cluster_node, sentinel
+from tests.support.project import REPOSITORY
 from tests.support.waiting import wait_until
 
 VIEW = 'redis = "p:{id}"\nshape = "row"'
@@ -84,3 +88,46 @@ def test_a_full_redis_is_an_outage_and_its_error_holds_no_row(catalogue, cache, 
     with pytest.raises(Outage, match="maxmemory") as outage:
         view.target.update(["1"], read_and_fill_up)
     assert "secret" not in outage.value.message
+
+
+def documented_grants():
+    """The rules of each `ACL SETUSER` line in the manual, in order."""
+    lines = re.findall(r"^ACL SETUSER cdc (.*)", (REPOSITORY / "docs/views.md").read_text(), re.MULTILINE)
+    return [line.partition("#")[0].replace("brand:*", "p:*").split() for line in lines]
+
+
+@pytest.mark.parametrize("is_cluster", [False, True])
+def test_the_documented_grants_are_enough(catalogue, project, broker, cleanup, is_cluster):
+    server = cleanup.enter_context(cluster_node() if is_cluster else Redis())
+    cache = cleanup.enter_context(cluster(server)) if is_cluster else client_of(server)
+    views, members, clustered = documented_grants()
+    assert set(GRANTS.split()) < set(views)
+    client_of(server).execute_command("ACL SETUSER cdc", *views, *members, *clustered * is_cluster)
+    project.configure(redis={"url": f"redis://cdc:PASSWORD@127.0.0.1:{server.port}", "cluster": is_cluster})
+    shop = catalogue()
+    shop.declare_view(VIEW, "name")
+    shop.declare("""
+        [consumer.listed]
+        table = "shop.product"
+        delete = "p:set:{id}"
+        members = "p:member:{member}"
+    """)
+    cache.sadd("p:set:2", "a")
+    assert project.cdc("check").returncode == 0
+    daemon = project.start()
+    wait_for_json(cache, "p:2", {"name": "product 2"})
+    shop.execute("UPDATE product SET views = 1; DELETE FROM product WHERE id = 2")
+    wait_for_json(cache, "p:2", None)
+    wait_until(lambda: not cache.exists("p:set:2"))
+    cache.set("p:9", "{}")
+    assert project.cdc("sync", "--adopt").returncode == project.cdc("verify").returncode == 0
+    assert '"failed"' not in daemon.log
+
+
+def test_a_missing_grant_is_named(catalogue, project, cleanup):
+    server = cleanup.enter_context(Redis())
+    client_of(server).execute_command("ACL SETUSER cdc", *documented_grants()[0], "-del")
+    project.use(redis=f"redis://cdc:PASSWORD@127.0.0.1:{server.port}")
+    catalogue().declare_view(VIEW, "name")
+    refused = project.cdc("sync")
+    assert (refused.returncode, "ACL SETUSER cdc" in refused.stderr) == (78, True)

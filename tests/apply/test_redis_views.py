@@ -7,6 +7,12 @@ from cdc.apply.views.sync import sync
 from cdc.sandbox import free_port
 
 
+def entries_in(cache):
+    """With any fence or signature that belongs to none of them."""
+    names = {name for name in cache.keys() if not name.startswith("cdc:claim:")}  # noqa: SIM118
+    return sorted(name for name in names if name.removeprefix("cdc:own:") not in names - {name})
+
+
 @pytest.fixture
 def announced(cache):
     """Gives the names that were published since it was last called."""
@@ -34,7 +40,7 @@ def test_a_change_is_announced_and_a_repeat_is_not(catalogue, cache, open_view, 
     shop.execute("DELETE FROM product WHERE id = 2")
     view.refresh(["2"])
     assert announced() == ["price:2"]
-    assert cache.keys() == ["price:1"]
+    assert entries_in(cache) == ["price:1"]
 
 
 def test_a_ttl_is_set_and_goes_when_it_is_taken_out_of_the_view(catalogue, cache, open_view):
@@ -60,12 +66,12 @@ def test_an_on_demand_view_is_filled_by_readers_and_emptied_by_changes(
     shop.declare_view('redis = "p:{id}"\nshape = "row"\non_demand = true\nttl = 60', "name")
     view = open_view()
     list(sync(view, remove_extras=False))
-    assert cache.keys() == []
+    assert entries_in(cache) == []
     assert read_through(view, "1").value == b'{"name":"product 1"}'
     assert cache.get("p:1") == '{"name":"product 1"}'
     announced()
     view.refresh(["1", "2"])
-    assert cache.keys() == []
+    assert entries_in(cache) == []
     assert announced() == ["p:1", "p:2"]
 
 
@@ -83,7 +89,7 @@ def test_a_read_that_races_with_a_change_stores_nothing_stale(catalogue, cache, 
 
     reader.entries = read_and_be_overtaken
     assert b"product 1" in read_through(reader, "1").value
-    assert cache.keys() == []
+    assert entries_in(cache) == []
 
 
 @pytest.mark.parametrize(("columns", "nothing"), [("name", b"[]"), ("COUNT(*) AS n", b'[{"n":0}]')])
@@ -92,7 +98,7 @@ def test_reads_of_made_up_keys_leave_nothing_in_redis(catalogue, cache, open_vie
     view = open_view()
     assert {read_through(view, str(number)).value for number in range(100, 150)} == {nothing}
     assert {read_through(view, key).value for key in ("01", "1 ", "one", "", "1 OR 1")} == {b"[]"}
-    assert cache.keys() == []
+    assert entries_in(cache) == []
 
 
 def test_a_read_is_answered_while_redis_is_away(catalogue, project, open_view):
@@ -101,7 +107,7 @@ def test_a_read_is_answered_while_redis_is_away(catalogue, project, open_view):
     assert read_through(open_view(), "2").value == b'[{"name":"product 2"}]'
 
 
-def test_a_repair_touches_only_what_the_view_owns(catalogue, cache, open_view):
+def test_an_adoption_takes_only_what_could_be_the_views(catalogue, cache, open_view):
     shop = catalogue()
     shop.declare("""
         [view.brand]
@@ -121,17 +127,17 @@ def test_a_repair_touches_only_what_the_view_owns(catalogue, cache, open_view):
     cache.mset(others | {"b[1]:gone": '{"id":9}', b"b[1]:\xff": "{}"})
     cache.hset("b[1]:hash", "a", "b")
     cache.rpush("b[1]:Acme", "a list where the view's string belongs")
-    list(sync(open_view("brand"), remove_extras=True))
+    list(sync(open_view("brand", adopts=True), remove_extras=True))
     assert cache.mget("b[1]:gone", "b[1]:Acme", b"b[1]:\xff") == [None, '{"id":1}', "{}"]
     assert cache.mget(others) == list(others.values())
     assert cache.hgetall("b[1]:hash") == {"a": "b"}
 
 
-def test_a_repair_removes_a_number_that_is_spelt_as_no_row_spells_it(catalogue, cache, open_view):
+def test_an_adoption_removes_a_number_that_is_spelt_as_no_row_spells_it(catalogue, cache, open_view):
     catalogue(1).declare_view('redis = "p:{id}"')
     cache.mset({"p:01": "[{}]", "p:index": "[{}]"})
-    list(sync(open_view(), remove_extras=True))
-    assert sorted(cache.keys()) == ["p:1", "p:index"]
+    list(sync(open_view(adopts=True), remove_extras=True))
+    assert entries_in(cache) == ["p:1", "p:index"]
 
 
 def test_several_rows_where_one_is_declared_are_refused(catalogue, cache, open_view):
@@ -144,4 +150,4 @@ def test_several_rows_where_one_is_declared_are_refused(catalogue, cache, open_v
         query = "SELECT name FROM shop.product WHERE brand_id = :brand_id"
     """)
     assert open_view().refresh(["1", "2"]) == {"1": 'the query gave 2 rows, and shape = "row" holds one'}
-    assert cache.keys() == ["b:2"]
+    assert entries_in(cache) == ["b:2"]

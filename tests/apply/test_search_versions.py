@@ -36,7 +36,7 @@ def posing_as(version, search, index, mapping_type):
         elif {"_bulk", "_mapping"} & set(parts):
             assert mapping_type in parts, request.target
         reply = forward(request._replace(target=request.target.replace(f"/{mapping_type}", "", 1)))
-        if parts == [index] and request.method == "GET" and reply.status == 200:
+        if parts == [index] and request.method == "GET" and index in json.loads(reply.body):
             described = json.loads(reply.body)[index]
             typed = {"_default_": {}, mapping_type: described["mappings"]}
             return Reply(200, {index: described | {"mappings": typed}})

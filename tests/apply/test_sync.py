@@ -15,8 +15,9 @@ from tests.apply.test_search_views import forwarding_to
 from tests.support.waiting import wait_for_value, wait_until
 
 
-def test_an_interrupted_sync_resumes_unless_its_work_is_gone(catalogue, project, cache):
-    catalogue(9000).declare_view('redis = "p:{id}"', "name")
+def test_an_interrupted_sync_resumes_unless_its_work_is_gone(catalogue, project, cache, open_view):
+    shop = catalogue(9000)
+    shop.declare_view('redis = "p:{id}"', "name")
 
     def interrupt():
         running = project.spawn("sync", "--rate", "1500")
@@ -25,9 +26,11 @@ def test_an_interrupted_sync_resumes_unless_its_work_is_gone(catalogue, project,
         assert running.wait() == 130
         assert "Traceback" not in running.log
 
+    shop.execute("INSERT INTO product (id) VALUES (9001)")
+    open_view().refresh(["9001"])
+    shop.execute("DELETE FROM product WHERE id = 9001")
     interrupt()
     cache.set("p:1", "[]")  # to show that the start is not done again
-    cache.set("p:9001", '[{"name":"ghost"}]')
     resumed = project.cdc("sync")
     assert resumed.returncode == 0
     assert "product: resuming after" in resumed.stdout

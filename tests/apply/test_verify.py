@@ -3,6 +3,7 @@ import re
 import threading
 
 import httpx
+import pytest
 
 from cdc.apply.views.verify import Verification
 from tests.apply.catalogue import count, document, wait_for_json
@@ -33,12 +34,12 @@ def test_what_was_changed_deleted_and_added_behind_our_back_is_found_and_mended(
         "cached: stale 1",
         '    [0].name: found "forged\\n", expected "product 1"',
         "cached: missing 2",
-        "cached: extra 9999",
+        "cached: extra 9999: this view did not write it, so only --adopt removes it",
         "cached: 6,001 keys checked, 1 extra, 1 missing, 1 stale",
     ]
     assert cache.get("p:2") is None
 
-    repaired = project.cdc("verify", "--json", "--repair")
+    repaired = project.cdc("verify", "--json", "--repair", "--adopt")
     assert repaired.returncode == 0
     differences = {(each["view"], each["key"]): each for each in lines(repaired) if "key" in each}
     kinds = {"1": "stale", "2": "missing", "9999": "extra"}
@@ -52,6 +53,7 @@ def test_what_was_changed_deleted_and_added_behind_our_back_is_found_and_mended(
     assert lines(repaired)[-1] == {
         "view": "indexed", "kind": "summary", "checked": 6002,
         "missing": 1, "stale": 1, "extra": 2, "unfit": 0, "remaining": 0,
+        "written": 2, "removed": 2, "foreign": 0,
     }  # fmt: skip
     assert cache.mget("p:1", "p:9999", "other") == ['[{"name":"product 1","price":9.50}]', "[]", "kept"]
     assert [document(search, index, key) for key in (2, 9999)] == [{"name": "product 2", "price": 9.5}, None]
@@ -66,11 +68,25 @@ def test_a_view_whose_entries_may_be_absent_is_held_only_to_those_that_are_there
     for keys in ("ttl = 60", "on_demand = true"):
         shop.declare_view(f'redis = "p:{{id}}"\nshape = "value"\n{keys}', "name")
         cache.mset({"p:1": "product 1", "p:2": "old", "p:9": "gone"})
-        found = Verification(open_view(), repair=True).differences()
+        found = Verification(open_view(adopts=True), repair=True).differences()
         assert sorted((each.key, each.kind, each.repaired) for each in found) == [
             ("2", "stale", True),
             ("9", "extra", True),
         ]
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_equal"),
+    [
+        ('{"n": 12345678901234567890.10, "flag": 1.0}', True),
+        ('{"n": 12345678901234567890.11, "flag": 1}', False),
+        ('{"n": 12345678901234567890.1, "flag": true}', False),
+    ],
+)
+def test_numbers_are_compared_exactly(catalogue, project, cache, stored, is_equal):
+    catalogue(1).declare_view('redis = "p:{id}"\nshape = "row"', "12345678901234567890.1 AS n, 1 AS flag")
+    cache.set("p:1", stored)
+    assert ("all equal" in project.cdc("verify").stdout) == is_equal
 
 
 def test_writes_in_flight_raise_no_alarm_and_hide_no_drift(catalogue, project, broker, cache):

@@ -74,7 +74,7 @@ def test_sync_and_verify_work_on_pages(shop):
     found = shop.cdc("verify", "product_page")
     assert found.returncode == 1
     assert [key in found.stdout for key in (right, stale, missing, "404404")] == [False, True, True, True]
-    assert shop.cdc("verify", "product_page", "--repair").returncode == 0
+    assert shop.cdc("verify", "product_page", "--repair", "--adopt").returncode == 0
     assert pages(shop) == {f"{key}.html" for key in (right, stale, missing)}
     assert (shop.folder / "style.css").exists()
 
@@ -105,7 +105,7 @@ def test_one_products_failure_is_its_own_and_the_folders_is_an_outage(shop):
     with open_view(shop) as view:
         rejected = view.refresh([good, bad, blocked])
         assert set(rejected) == {bad, blocked}
-        assert "division by zero" in rejected[bad]
+        assert "ZeroDivisionError" in rejected[bad]
         assert (shop.folder / f"{good}.html").read_text() == "1.0"
         shutil.rmtree(shop.folder)
         shop.folder.write_text("a file in its place")

@@ -1,5 +1,6 @@
 """A view's Jinja template, with those that it includes or extends."""
 
+import traceback
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
@@ -48,7 +49,13 @@ class Page:
         try:
             return self._template.render(rows[0], rows=rows).encode() if rows else None
         except Exception as error:  # an expression in a template can raise anything
-            raise Unfit(f"the template {self._spec.template.name} failed: {error}") from None
+            # Its text can quote a row. Jinja's frames carry the template's own line numbers.
+            steps = traceback.walk_tb(error.__traceback__)
+            lines = [line for frame, line in steps if frame.f_code.co_filename == "<template>"]
+            place = f" at line {lines[-1]}" if lines else ""
+            raise Unfit(
+                f"the template {self._spec.template.name} failed{place}: {type(error).__name__}"
+            ) from None
 
     def _read(self, name: str) -> Iterator[nodes.Template]:
         spec = self._spec

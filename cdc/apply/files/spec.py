@@ -46,10 +46,13 @@ class FileViewSpec(ViewSpec):
 
         return Page(self)
 
+    def destination(self) -> str:
+        return f"the folder {self.folder.resolve()}"
+
     def _entries_depend_on(self) -> tuple[object, ...]:
         return *super()._entries_depend_on(), self.file.name, sorted(self.page.sources.items())
 
     def open_target(self, pipeline: Pipeline, source: "Source") -> "FileTarget":
         from cdc.apply.files.target import FileTarget
 
-        return FileTarget(self, pipeline)
+        return FileTarget(self)

@@ -2,6 +2,7 @@
 
 A lock on the folder is held from before the SELECT until after the write, so writes land in the order of
 their reads. A page is written beside its place and renamed into it: a reader sees the old one or the new.
+Before that, an empty file of the same name in a hidden folder signs the page as the view's own.
 """
 
 import errno
@@ -12,14 +13,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+import msgspec
 from filelock import FileLock
 
 from cdc.apply.files.spec import FileViewSpec
 from cdc.apply.views.found import Found
 from cdc.apply.views.paging import paged
-from cdc.apply.views.spec import views_of
-from cdc.apply.views.target import Entry, Loss, Outcome, Read, Rejected, Target, key_by_key
-from cdc.config.declarations import Pipeline
+from cdc.apply.views.target import Claim, Entry, Loss, Outcome, Read, Rejected, Target, key_by_key
 from cdc.durable import replace_file, sync_folder, unwritable_part
 from cdc.errors import Outage
 
@@ -32,18 +32,16 @@ _CAUSED_BY_THE_NAME = {errno.ENAMETOOLONG, errno.EISDIR, errno.EILSEQ}
 class FileTarget(Target):
     holds_json = False
 
-    def __init__(self, spec: FileViewSpec, pipeline: Pipeline) -> None:
+    def __init__(self, spec: FileViewSpec) -> None:
         self.spec = spec
         self._folder = spec.folder
         # Not hidden, so that `rm folder/*` takes it too.
         self._mark = self._folder / f"{spec.name}.cdc-filled"
-        self._others = [
-            other
-            for other in views_of(pipeline).values()
-            if isinstance(other, FileViewSpec)
-            and other.name != spec.name
-            and other.folder.resolve() == self._folder.resolve()
-        ]
+        self._claim = self._folder / ".cdc-claim"
+        self._signatures = self._folder / ".cdc-own"
+        self._signing = (
+            self._signatures / ".begun"
+        )  # format 1 signed nothing. No page's name has a first dot.
 
     def close(self) -> None:
         """Nothing stays open."""
@@ -51,8 +49,6 @@ class FileTarget(Target):
     def probe(self, fields: Sequence[str]) -> None:
         spec = self.spec
         spec.page.check(fields)
-        if self._others:
-            raise spec.error(f"writes to the same folder as `{self._others[0].name}`.", "Give each its own.")
         if nearest := unwritable_part(self._folder.resolve()):
             raise spec.error(
                 f"cannot make files in {nearest}.", "Let this user write there, or change `file`."
@@ -66,7 +62,7 @@ class FileTarget(Target):
         with self._locked():
             for key, page in read(self.render).items():
                 try:
-                    self._write(self._path(key), page)
+                    self._write_page(self._path(key), page)
                 except OSError as error:
                     if error.errno not in _CAUSED_BY_THE_NAME:
                         raise
@@ -84,15 +80,38 @@ class FileTarget(Target):
             keys = (key for name in names if (key := self._own_key(name)) is not None)
             yield from paged(keys)
 
+    def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
+        paths = {key: self._path(key) for key in keys}
+        # Unlike `Path.exists`, this takes a name that is too long for one that is not there.
+        is_there = os.path.lexists
+        return {key: is_there(self._signatures / path.name) for key, path in paths.items() if is_there(path)}
+
+    def claim(self) -> Claim | None:
+        with self._errors():
+            stored = _content_of(self._claim)
+        return Claim.parse(stored, str(self._claim)) if stored else None
+
+    def store_claim(self, claim: Claim) -> None:
+        with self._locked():
+            self._write(self._claim, msgspec.json.encode(claim))
+            self._claim.chmod(0o640)  # it has MySQL's address, and a web server serves this folder
+
+    def is_marked_by_another(self) -> bool:
+        with self._errors():
+            return not self._mark.exists() and any(self._folder.glob("*.cdc-filled"))
+
     def loss(self) -> Loss | None:
         with self._errors():
             mark = _content_of(self._mark)
         if mark is None:
             return Loss("its folder is new or was emptied", False)
-        return None if mark == self._wanted_mark() else Loss("the view or its template was edited", True)
+        if mark != self._wanted_mark():
+            return Loss("the view or its template was edited", True)
+        return None if os.path.lexists(self._signing) else Loss("its pages are not signed yet", True)
 
     def note_refill(self) -> None:
         with self._locked():
+            self._signing.touch()
             self._write(self._mark, self._wanted_mark())
 
     def _wanted_mark(self) -> bytes:
@@ -109,10 +128,17 @@ class FileTarget(Target):
         key = unquote(os.fsencode(escaped))
         return key if self._path(key).name == name else None
 
-    def _write(self, path: Path, content: Entry) -> None:
-        if content is None:
+    def _write_page(self, path: Path, page: Entry) -> None:
+        signature = self._signatures / path.name
+        if page is None:
             path.unlink(missing_ok=True)
-        elif content != _content_of(path):  # an unchanged page keeps its time, and so its ETag
+            signature.unlink(missing_ok=True)
+        else:
+            signature.touch()
+            self._write(path, page)
+
+    def _write(self, path: Path, content: bytes) -> None:
+        if content != _content_of(path):  # an unchanged page keeps its time, and so its ETag
             draft = self._folder / ".cdc-draft"
             draft.unlink(missing_ok=True)
             replace_file(path, content, draft.open("xb"))
@@ -121,9 +147,10 @@ class FileTarget(Target):
     def _locked(self) -> Iterator[None]:
         """What was written inside is on disk when this ends."""
         with self._errors():
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._signatures.mkdir(parents=True, exist_ok=True)
             with FileLock(self._folder / ".cdc-lock"):
                 yield
+                sync_folder(self._signatures)
                 sync_folder(self._folder)
 
     @contextmanager

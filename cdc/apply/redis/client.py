@@ -19,6 +19,8 @@ from cdc.errors import CdcError, ConfigError, Outage
 
 Call = tuple[Sequence[str], Sequence[Any]]  # a script's keys and arguments for one item
 
+GRANTS = "+@string +del +persist +eval +info +scan +publish +ping +select ~cdc:* &cdc:invalidate"
+
 _TIMEOUT_SECONDS = 5
 _SCAN_COUNT = 1000
 
@@ -83,27 +85,40 @@ class RedisClient:
         tag = _tags()[key_slot(name.encode())] if self.settings.cluster else ""
         return f"{prefix}{tag}:{name}"
 
-    def servers(self) -> dict[str, str]:
-        """For each master, a suffix that puts a key there, and an id that changes when it restarts."""
+    def masters(self) -> dict[str, Any]:
+        """A client of each, by a suffix that puts a key there."""
         with self.commands() as client:
             if not self.settings.cluster:
-                return {"": self._run_id(client)}
+                return {"": client}
             first_slots: dict[str, int] = {}
             for slot, nodes in client.nodes_manager.slots_cache.items():
                 first_slots[nodes[0].name] = min(slot, first_slots.get(nodes[0].name, slot))
             return {
-                _tags()[slot]: self._run_id(client.get_redis_connection(client.get_node(node_name=name)))
+                _tags()[slot]: client.get_redis_connection(client.get_node(node_name=name))
                 for name, slot in first_slots.items()
             }
 
+    def run_ids(self) -> dict[str, str]:
+        """For each of the `masters`, an id that changes when it restarts."""
+        with self.commands():
+            return {suffix: self._run_id(node) for suffix, node in self.masters().items()}
+
+    def removals(self, suffix: str) -> tuple[int, int]:
+        """How many keys that master has evicted, and how often it was flushed."""
+        with self.commands():
+            about = self.masters()[suffix].info("all")
+        flushes = (about.get(f"cmdstat_{command}", {}).get("calls", 0) for command in ("flushall", "flushdb"))
+        return about.get("evicted_keys", 0), sum(flushes)
+
     def _run_id(self, node: Any) -> str:
         about = node.info("server")
-        if about.get("redis_mode") == "sentinel":
+        mode = about.get("redis_mode") or about.get("server_mode")  # the second is Valkey's
+        if mode == "sentinel":
             raise ConfigError(
                 f"Redis at {self.address} is a Sentinel.",
                 'In [redis], list it under `sentinels`, and name the master: url = "redis://NAME".',
             )
-        if about.get("redis_mode") == "cluster" and not self.settings.cluster:
+        if mode == "cluster" and not self.settings.cluster:
             raise self._wrong_cluster_setting()
         return str(about.get("run_id", ""))
 
@@ -170,11 +185,15 @@ class RedisClient:
                 f"The certificate of {server} cannot be verified.",
                 "Set `ca_file` in [redis], and use a host name that the certificate has.",
             )
-        if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in said:
+        if (
+            isinstance(error, exceptions.NoPermissionError)
+            or "ACL failure" in said
+            or "running the script can't" in said
+        ):
             return ConfigError(
                 f"{server} denies this user something: {said}",
-                "It needs EVAL, INFO, SCAN, PUBLISH and the string commands; the views' keys and `cdc:*`; "
-                "and the channel `cdc:invalidate`.",
+                f"Grant it with: ACL SETUSER {self.address.user or 'default'} {GRANTS}, "
+                "and ~PATTERN for each view's keys.",
             )
         is_cluster = isinstance(error, exceptions.MovedError | exceptions.ClusterCrossSlotError)
         if (is_cluster and not self.settings.cluster) or "Cluster mode is not enabled" in said:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cdc.apply.redis.target import RedisTarget
-from cdc.apply.views.target import Entry, Render
+from cdc.apply.views.target import Entry, Rejected, Render
 from cdc.apply.views.view import View, is_canonical
 from cdc.errors import Outage
 
@@ -25,6 +25,7 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
     if not is_canonical(source.key_type, key):
         return Answer(nothing, False)
     answers: list[Answer] = []
+    unfit = Rejected()
 
     def read(render: Render) -> dict[str, Entry]:
         entry = view.entries([key], {}, render).get(key, nothing)
@@ -35,10 +36,11 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
 
     try:
         if store:
-            target.store([key], read)
+            view.claimant.hold()
+            list(view.in_parts([key], lambda keys: [target.store(keys, read)], unfit))
     except Outage as outage:
         if outage.server != "redis":
             raise
-    if not answers:
-        read(target.render)
-    return answers[0]
+    if not (answers or unfit):
+        list(view.in_parts([key], lambda keys: [read(target.render)], unfit))
+    return answers[0] if answers else Answer(nothing, False)

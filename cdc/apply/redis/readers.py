@@ -8,7 +8,7 @@ from typing import TypeVar
 from cdc.apply.redis.read_through import Answer, read_through
 from cdc.apply.redis.spec import RedisViewSpec
 from cdc.apply.redis.target import RedisTarget
-from cdc.apply.views.source import Unanswerable
+from cdc.apply.views.source import MissingTable, QueryFailed
 from cdc.apply.views.view import View
 from cdc.config.declarations import Pipeline
 from cdc.errors import Outage
@@ -63,7 +63,7 @@ class Readers:
         try:
             return work(view)
         except Outage as outage:
-            if not was_idle or outage.server != "mysql" or isinstance(outage, Unanswerable):
+            if not was_idle or outage.server != "mysql" or isinstance(outage, MissingTable | QueryFailed):
                 raise
             return work(view)  # MySQL closes connections that have been idle for long
         finally:

@@ -44,7 +44,7 @@ class RedisViewSpec(ViewSpec):
     def open_target(self, pipeline: Pipeline, source: "Source") -> "RedisTarget":
         from cdc.apply.redis.target import RedisTarget
 
-        return RedisTarget(self, pipeline)
+        return RedisTarget(self, pipeline, source.field_names)
 
 
 class RedisConsumerSpec(ConsumerSpec, ChangeFilter):

@@ -1,8 +1,12 @@
 """A view's entries as Redis strings."""
 
 import re
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import msgspec
+import structlog
 
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
@@ -12,6 +16,7 @@ from cdc.apply.views.json_rows import json_cells, json_objects, plain_texts
 from cdc.apply.views.paging import paged
 from cdc.apply.views.spec import views_of
 from cdc.apply.views.target import (
+    Claim,
     Entry,
     Loss,
     Outcome,
@@ -22,12 +27,28 @@ from cdc.apply.views.target import (
     key_by_key,
 )
 from cdc.config.declarations import Pipeline
+from cdc.errors import Failure
 
-_MARK_FORMAT = 1
+log = structlog.get_logger()
+
+_MARK_FORMAT = 2
+_OUR_PREFIXES = ("cdc:fence", "cdc:filled:", "cdc:own", "cdc:claim:")
+_VALUES_AT_ONCE = 20  # of others, which may be large
+
+# For each key that holds a string: its name, and that string's first two bytes and its last.
+_ENDS = """
+local found = {}
+for _, name in ipairs(KEYS) do
+  local first = redis.pcall('GETRANGE', name, 0, 1)
+  if type(first) == 'string' and (first ~= '' or redis.call('GET', name)) then
+    found[#found + 1] = {name, first .. redis.call('GETRANGE', name, -1, -1)}
+  end
+end
+return found"""
 
 
 class RedisTarget(Target):
-    def __init__(self, spec: RedisViewSpec, pipeline: Pipeline) -> None:
+    def __init__(self, spec: RedisViewSpec, pipeline: Pipeline, fields: Callable[[], list[str]]) -> None:
         self.spec = spec
         self.client = RedisClient(pipeline.settings.redis)
         self.nothing = self._entry_of([])
@@ -39,7 +60,14 @@ class RedisTarget(Target):
             for other in views_of(pipeline).values()
             if isinstance(other, RedisViewSpec) and other != spec
         ]
+        self._fields = fields
+        pattern, pipeline_name = spec.redis.fill("{}"), spec.origin.pipeline
+        self._claim_name = f"cdc:claim:{pattern}"
+        self._author = b"%d" % zlib.crc32(f"{pipeline_name} {pattern}".encode())  # a number takes least room
+        # Format 1 had this name for its marks, and signed nothing.
+        self._old_mark_name = f"cdc:filled:{pipeline_name}:{spec.name}"
         self._marks: dict[str, bytes] = {}
+        self._removals: dict[tuple[str, bytes], tuple[int, int]] = {}  # when each mark was known to stand
 
     def close(self) -> None:
         self.client.close()
@@ -48,7 +76,7 @@ class RedisTarget(Target):
         spec = self.spec
         if spec.shape == "value" and len(fields) != 1:
             raise spec.error(f'selects {len(fields)} columns; shape = "value" needs one.')
-        self.loss()
+        self.client.run_ids()
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
         rows: Sequence[Entry]
@@ -77,8 +105,12 @@ class RedisTarget(Target):
         keys_by_name = {name_of(key): key for key in keys}
         names = list(keys_by_name)
         token = fencing.take_token(self.client, names)
-        values = {name_of(key): entry for key, entry in read(self.render).items()}
-        lost = fencing.write(self.client, token, names, values, self.spec.ttl)
+        try:
+            values = {name_of(key): entry for key, entry in read(self.render).items()}
+        except Failure:
+            fencing.write(self.client, token, names, {}, None, self._author)
+            raise
+        lost = fencing.write(self.client, token, names, values, self.spec.ttl, self._author)
         return Outcome(again={keys_by_name[name] for name in lost})
 
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
@@ -90,28 +122,98 @@ class RedisTarget(Target):
         names = self.client.scan(f"{_glob_escaped(template.prefix)}*{_glob_escaped(template.suffix)}")
         for page in paged(names):
             keys = [key for name in page if (key := self._own_key(name)) is not None]
-            # A counter or a hash that an application keeps under the same prefix is not the view's.
-            kind = list | dict if self.holds_json else str
-            yield [key for key, entry in self.fetch(keys).items() if isinstance(self.content(entry), kind)]
+            signed = self._signed(keys)
+            unsigned = self._ends([key for key in keys if key not in signed])
+            yield [*signed, *(key for key, ends in unsigned.items() if self._could_be_an_entry(ends))]
+
+    def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
+        present = [key for key, ends in self._ends(keys).items() if not self._is_nothing(ends)]
+        signed = dict.fromkeys(present, False) | dict.fromkeys(self._signed(present), True)
+        unsigned = [key for key, is_ours in signed.items() if not is_ours]
+        if unsigned and self.holds_json and any(self.client.get(self._old_marks())):
+            fields = self._fields()
+            for start in range(0, len(unsigned), _VALUES_AT_ONCE):
+                for key, entry in self.fetch(unsigned[start : start + _VALUES_AT_ONCE]).items():
+                    signed[key] = self._has_fields(entry, fields)
+        return signed
+
+    def claim(self) -> Claim | None:
+        (stored,) = self.client.get([self._claim_name])
+        return Claim.parse(stored, f"the Redis key `{self._claim_name}`") if stored else None
+
+    def store_claim(self, claim: Claim) -> None:
+        with self.client.commands() as client:
+            client.set(self._claim_name, msgspec.json.encode(claim))
 
     def loss(self) -> Loss | None:
         """Each master holds a mark, which names the server's run and the declaration that filled it."""
-        spec = self.spec
-        declared = spec.fingerprint()
+        declared = self.spec.fingerprint()
         self._marks = {
-            f"cdc:filled:{spec.origin.pipeline}:{spec.name}{tag}": f"{_MARK_FORMAT} {run} {declared}".encode()
-            for tag, run in self.client.servers().items()
+            suffix: f"{_MARK_FORMAT} {run} {declared}".encode()
+            for suffix, run in self.client.run_ids().items()
         }
-        found = self.client.get(list(self._marks))
-        if any(mark not in (None, wanted) for mark, wanted in zip(found, self._marks.values(), strict=True)):
+        found = dict(zip(self._marks, self.client.get(list(map(self._mark_name, self._marks))), strict=True))
+        if any(found[suffix] not in (None, mark) for suffix, mark in self._marks.items()):
             # A snapshot, or a replica, may be behind the writes that were acknowledged.
             return Loss("Redis restarted or failed over, or the view was edited", True)
-        return Loss("Redis is new or was emptied", False) if None in found else None
+        missing = [suffix for suffix, mark in found.items() if mark is None]
+        if missing and any(self.client.get(self._old_marks())):
+            return Loss("its entries are not signed yet", True)
+        if not all(map(self._was_evicted, missing)):
+            return Loss("Redis is new or was emptied", False)
+        if missing:
+            log.warning("Redis is full, and evicts this view's entries", view=self.spec.name)
+        if missing or self._removals.keys() != self._marks.items():
+            self.note_refill()
+        return None
 
     def note_refill(self) -> None:
+        self._removals = {mark: self.client.removals(mark[0]) for mark in self._marks.items()}
         with self.client.commands() as client:
-            for name, mark in self._marks.items():
-                client.set(name, mark)
+            for suffix, mark in self._marks.items():
+                client.set(self._mark_name(suffix), mark)
+
+    def note_complete_pass(self) -> None:
+        with self.client.commands() as client:
+            for name in self._old_marks():
+                client.delete(name)
+
+    def _mark_name(self, suffix: str) -> str:
+        return f"{self._old_mark_name}:{_MARK_FORMAT}{suffix}"
+
+    def _old_marks(self) -> list[str]:
+        return [self._old_mark_name + suffix for suffix in self.client.masters()]
+
+    def _was_evicted(self, suffix: str) -> bool:
+        """Filling a Redis that is full would only evict the mark again."""
+        if not (before := self._removals.get((suffix, self._marks[suffix]))):
+            return False
+        evictions, flushes = self.client.removals(suffix)
+        return evictions > before[0] and flushes == before[1]
+
+    def _signed(self, keys: list[str]) -> set[str]:
+        found = self.client.get(
+            [fencing.signature_of(self.client, self.spec.redis.fill(key)) for key in keys]
+        )
+        return {key for key, author in zip(keys, found, strict=True) if author == self._author}
+
+    def _ends(self, keys: Sequence[str]) -> dict[str, bytes]:
+        keys_by_name = {self.spec.redis.fill(key): key for key in keys}
+        found = self.client.run(_ENDS, [([name], ()) for name in keys_by_name])
+        return {keys_by_name[name.decode()]: ends for name, ends in found}
+
+    def _is_nothing(self, ends: bytes) -> bool:
+        return ends[:2] == self.nothing
+
+    def _could_be_an_entry(self, ends: bytes) -> bool:
+        """A counter or a note that an application keeps under the same prefix is not even reported."""
+        return not self.holds_json or (ends[:1] + ends[-1:] in (b"[]", b"{}") and not self._is_nothing(ends))
+
+    def _has_fields(self, entry: bytes, fields: list[str]) -> bool:
+        """Until its first pass has signed them, that is how the view knows the entries of format 1."""
+        content = self.content(entry)
+        rows = content if self.spec.shape == "rows" else [content]
+        return isinstance(rows, list) and all(isinstance(row, dict) and list(row) == fields for row in rows)
 
     def _own_key(self, stored_name: bytes) -> str | None:
         try:
@@ -119,7 +221,7 @@ class RedisTarget(Target):
         except UnicodeDecodeError:
             return None
         key = self.spec.redis.key_in(name)
-        if key is None or name.startswith(("cdc:fence", "cdc:filled:")):
+        if key is None or name.startswith(_OUR_PREFIXES):
             return None
         # `user:{name}` leaves `user:ann:orders` to a view of `user:{name}:orders`.
         rivals = (other.redis.key_in(name) for other in self._others)

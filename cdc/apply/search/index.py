@@ -3,6 +3,8 @@
 import secrets
 from typing import Any
 
+import msgspec
+
 from cdc.apply.search.analyzers import declared_fields, with_analyzers
 from cdc.apply.search.client import Refusal, SearchClient
 from cdc.apply.search.mapping import (
@@ -17,9 +19,11 @@ from cdc.apply.search.mapping import (
 from cdc.apply.search.scratch import flat_settings
 from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
+from cdc.apply.views.target import Claim
 from cdc.errors import ConfigError
 
 _MARK_FORMAT = 1
+_CLAIM = "cdc_claim"  # beside the mark `cdc`, which only an index that we created has
 _FIELD_LIMIT = 10_000  # each attribute name costs two fields, and the default is 1,000
 
 
@@ -58,6 +62,15 @@ class Index:
         return "cdc" in self._meta
 
     @property
+    def claim(self) -> Claim | None:
+        stored = self._meta.get(_CLAIM)
+        return Claim.parse(msgspec.json.encode(stored), f"`_meta` of `{self.name}`") if stored else None
+
+    @property
+    def is_wholly_ours(self) -> bool:
+        return self.is_ours or bool((claim := self.claim) and claim.adopted)
+
+    @property
     def filled_by(self) -> str | None:
         """The fingerprint of the view for which a fill of an index of our own was last asked for."""
         filled_by: str | None = self._meta.get("cdc", {}).get("filled_by")
@@ -89,7 +102,7 @@ class Index:
         plain = {name: field for name, field in top.items() if "properties" not in field}
         declared = self._spec.mapping
         return (
-            not self._meta
+            self._meta.keys() <= {_CLAIM}
             and not self.aliases
             and all(field in DYNAMIC_FIELDS for field in plain.values())
             and any(name in declared and declared[name] != field for name, field in plain.items())
@@ -107,7 +120,21 @@ class Index:
         self._put_mapping({"properties": with_analyzers(self._client, self._spec, properties)})
 
     def mark_filled(self) -> None:
-        self._meta = self._meta | {"cdc": self._meta["cdc"] | _mark(self._spec.fingerprint())}
+        self.reread_meta()
+        self._put_meta("cdc", self._meta.get("cdc", {}) | _mark(self._spec.fingerprint()))
+
+    def store_claim(self, claim: Claim) -> None:
+        self.reread_meta()
+        self._put_meta(_CLAIM, msgspec.to_builtins(claim))
+
+    def reread_meta(self) -> None:
+        """Other processes change it, and it is written whole."""
+        found = self._client.request("GET", f"/{self.name}", absent=[404], filter_path="**._meta") or {}
+        mapping = found.get(self.name, {}).get("mappings", {})
+        self._meta = (mapping.get(self.type, {}) if self.type else mapping).get("_meta", {})
+
+    def _put_meta(self, name: str, value: object) -> None:
+        self._meta = self._meta | {name: value}
         self._put_mapping({"_meta": self._meta})
 
     def _put_mapping(self, mapping: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """/manager/create and /manager/importAll, as the shop's search service has them."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -77,10 +78,11 @@ def _create(view: "View") -> str:
 
 def _import_all(view: "View") -> str:
     from cdc.apply.views.sync import sync
+    from cdc.apply.views.view import FATES
 
-    keys = rejected = 0
+    keys, rejected, counts = 0, 0, Counter[str]()
     for step in sync(view, remove_extras=True):
-        keys, rejected = keys + step.size, rejected + len(step.rejected)
+        keys, rejected, counts = keys + step.size, rejected + len(step.rejected), counts + step.counts
     if rejected:
         raise CdcError(f"{rejected} of {keys} keys were refused. `cdc sync {view.spec.name}` says why.")
-    return f"{keys} keys imported"
+    return f"{keys} keys imported ({', '.join(f'{counts[fate]} {fate}' for fate in FATES)})"

@@ -30,6 +30,8 @@ class Rebuild:
         self._alias = target.rebuild_alias
         spec = target.spec
         target.look()
+        if (old := target.index) and old.name == spec.index and not (old.is_wholly_ours or view.adopts):
+            _refuse_to_lose_foreign_documents(view)
         # The name tells whether an interrupted rebuild was for the view and the mapping as they are now.
         design = f"-{zlib.crc32(repr((spec.fingerprint(), spec.mapping, spec.settings)).encode()):08x}"
         if target.rebuilding and (restart or not target.rebuilding.name.endswith(design)):
@@ -81,3 +83,16 @@ class Rebuild:
             time.sleep(_RUNNING_SEARCHES_SECONDS)
             target.client.request("DELETE", f"/{old.name}", absent=[404])
         return old.name if old and not old.is_ours else None
+
+
+def _refuse_to_lose_foreign_documents(view: View) -> None:
+    """An index that has the view's name as its own is deleted at the switch."""
+    for page in view.stored_keys():
+        foreign = [key for key, is_ours in view.authorship(page).items() if not is_ours]
+        for entries in view.in_parts(foreign, lambda some: [view.entries(some)], {}):
+            if lost := [key for key, entry in entries.items() if entry is None]:
+                raise CdcError(
+                    f"A rebuild deletes {view.spec.destination()}, which has documents that the view did not "
+                    f"write and that MySQL does not have, such as {lost[0]!r}.",
+                    f"`cdc verify {view.spec.name}` lists them. If they should go, add --adopt.",
+                )

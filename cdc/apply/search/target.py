@@ -26,7 +26,7 @@ from cdc.apply.views.found import Found
 from cdc.apply.views.paging import PAGE_SIZE, paged
 from cdc.apply.views.source import Source
 from cdc.apply.views.table_keys import Run
-from cdc.apply.views.target import Entry, Loss, Outcome, Read, Rejected, Target
+from cdc.apply.views.target import Claim, Entry, Loss, Outcome, Read, Rejected, Target
 from cdc.apply.views.view import require_fields
 from cdc.config.settings import ElasticsearchSettings
 from cdc.errors import CdcError, Outage
@@ -34,6 +34,8 @@ from cdc.mysql.server import clock_micros
 
 _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
 _LOOK_STANDS_SECONDS = 0.05
+# No cdc wrote a version before 2026, and MySQL's clock may since have been set back a little.
+_EARLIEST_MICROS, _SET_BACK_MICROS = 1_767_225_600_000_000, 3_600_000_000
 _SCROLL_KEPT = "30m"
 _SCROLL_SIZE = 5 * PAGE_SIZE
 # `_id` is left out of the document instead: queries written for Canal's adapter select the key by that name.
@@ -47,6 +49,7 @@ _METADATA_FIELDS = {
 class _Stored(msgspec.Struct, gc=False):
     _id: str
     _source: msgspec.Raw = msgspec.Raw()
+    _version: int = 0  # if there is such a document
     error: Any = None
 
 
@@ -67,7 +70,7 @@ class SearchTarget(Target):
         self._source = source
         self._selection = Selection(source)
         self._documents: dict[Index | None, Documents] = {}
-        self._has_weighed_refit = self._has_tried_sample = False
+        self._has_weighed_refit = False
         self._uuids: set[str] | None = None
         self._look_stands_until = 0.0
         self._stored_versions: dict[str, int] = {}
@@ -87,13 +90,8 @@ class SearchTarget(Target):
         self._prepare()
 
     def try_sample(self, found: Found) -> None:
-        from cdc.apply.search.trial import Trial, with_more_rows
+        from cdc.apply.search.trial import Trial
 
-        if self._has_tried_sample:
-            return
-        self._has_tried_sample = True
-        if not self._source.query.takes_many:
-            found = with_more_rows(found, self._source)
         Trial(self.client, self.spec, self._selection, self.index).run(found, self._documents_for(self.index))
 
     def require_comparable(self) -> None:
@@ -103,6 +101,11 @@ class SearchTarget(Target):
             if obstacle := obstacle_to_verify(self.spec, self.index):
                 raise obstacle
             require_no_routing(self.client, self.spec, self.index)
+
+    def prepare_to_render(self) -> None:
+        if self.index is None:
+            self.look()
+        self._prepare()
 
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
         return self._documents_for(self.index).render(found, rejected)
@@ -164,6 +167,11 @@ class SearchTarget(Target):
         self._uuids = None
 
     def ensure_index(self) -> Index:
+        index = self._found_or_created()
+        index.require_writable()
+        return index
+
+    def _found_or_created(self) -> Index:
         self.look()
         if self.index is None:
             create_index(self.client, self.spec, self.spec.index)
@@ -172,7 +180,6 @@ class SearchTarget(Target):
             raise Outage(
                 "elasticsearch", f"The index `{self.spec.index}` was deleted as soon as it was made."
             )
-        self.index.require_writable()
         return self.index
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
@@ -198,7 +205,12 @@ class SearchTarget(Target):
             bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", own)
         self._stored_versions = bulk.stored_versions
         if self.look():
-            if self.index and self.index.uuid != live.uuid and self.index.is_accidental:
+            if (
+                self.index
+                and self.index.uuid != live.uuid
+                and self.index.is_accidental
+                and self._is_all_ours()
+            ):
                 self.client.request("DELETE", f"/{self.index.name}", absent=[404])
             return Outcome(again=set().union(*entries))
         if time.monotonic() - started > _TOMBSTONES_TRUSTED_SECONDS:
@@ -210,25 +222,53 @@ class SearchTarget(Target):
         return bulk.outcome
 
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
-        if self.index is None:
-            self.look()
-        self._prepare()  # for the rows that these are held against
-        if self.index is None or not (keys := [key for key in keys if key]):
-            return {}
-        path = "/".join(filter(None, (self.spec.index, self.index.type, "_mget")))
         try:
-            # With no `filter_path`: the server spends more on filtering than we do on skipping.
-            found = self.client.request("POST", f"/{path}", {"ids": keys}, form=_Fetched).docs
+            return {each._id: bytes(each._source) for each in self._get(keys) if each._source}
         except UnreadableReply:
             # A document is kept as it came, and another writer's may hold a comment, or half a character.
             if len(keys) == 1:
                 return {keys[0]: b"a document that is not valid JSON"}
             return self.fetch(keys[::2]) | self.fetch(keys[1::2])
+
+    def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
+        """In another's index, only we give documents a version that is MySQL's clock since the claim."""
+        versions = {each._id: each._version for each in self._get(keys, _source="false") if each._version}
+        if not (versions and self.index) or self.index.is_wholly_ours:
+            return dict.fromkeys(versions, True)
+        earliest = max(claim.since if (claim := self.index.claim) else 0, _EARLIEST_MICROS)
+        latest = clock_micros(self._source.database) + _SET_BACK_MICROS
+        return {key: earliest <= version <= latest for key, version in versions.items()}
+
+    def _is_all_ours(self) -> bool:
+        return all(all(self.authorship(page).values()) for page in self.stored_keys())
+
+    def _get(self, keys: Sequence[str], **parameters: str) -> list[_Stored]:
+        if self.index is None:
+            self.look()
+        if self.index is None or not (keys := [key for key in keys if key]):
+            return []
+        path = "/".join(filter(None, (self.spec.index, self.index.type, "_mget")))
+        # With no `filter_path`: the server spends more on filtering than we do on skipping.
+        reply = self.client.request("POST", f"/{path}", {"ids": keys}, absent=(), form=_Fetched, **parameters)
+        found: list[_Stored] = reply.docs
         if errors := [each.error for each in found if each.error]:
             raise self.client.failure(503, errors[0])
         if len(found) < len(keys):
             raise self.client.failure(503, "some documents could not be looked up")
-        return {each._id: bytes(each._source) for each in found if each._source}
+        return found
+
+    def claim(self) -> Claim | None:
+        self.look()
+        if self.index is None:
+            return None
+        self.index.reread_meta()
+        return self.index.claim
+
+    def store_claim(self, claim: Claim) -> None:
+        self._found_or_created().store_claim(claim)
+
+    def is_marked_by_another(self) -> bool:
+        return bool(self.index and self.index.filled_by not in (None, self.spec.fingerprint()))
 
     def stored_keys(self) -> Iterator[list[str]]:
         return self._matching({"match_all": {}})
@@ -245,8 +285,7 @@ class SearchTarget(Target):
     def loss(self) -> Loss | None:
         index = self.ensure_index()
         if index.is_ours and index.filled_by != self.spec.fingerprint():
-            self.forget()  # another worker may have dealt with it
-            index = self.ensure_index()
+            index.reread_meta()  # another worker may have dealt with it
         is_first_look, is_same = self._watched_uuid is None, self._watched_uuid == index.uuid
         if index.is_ours and index.filled_by is None:
             return Loss("the index is new", False)

@@ -4,9 +4,7 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from decimal import Decimal
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -24,9 +22,7 @@ from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.search.values import parsed_json
 from cdc.apply.views.found import INTEGER_TYPES, Found
-from cdc.apply.views.source import Source, Unanswerable
 from cdc.apply.views.target import Rejected
-from cdc.mysql.database import quote_name
 from cdc.mysql.results import Column
 
 log = structlog.get_logger()
@@ -163,20 +159,6 @@ def _fault(path: str, fields: Fields) -> str:
     if path in fields:
         return f"`{path}` is mapped as {type_of(fields[path])}, which refuses every value that was tried"
     return f"`{path}` is not in the mapping, and the index refuses to add it"
-
-
-def with_more_rows(found: Found, source: Source) -> Found:
-    """Of a query that takes one key at a time, so that one bad row does not stand for all."""
-    spec = source.spec
-    keys = f"SELECT {quote_name(spec.key)} FROM {quote_name(spec.table.database, spec.table.table)} LIMIT 1"
-    columns = found.columns
-    for offset in range(_MOST_SINGLE_KEYS):
-        with suppress(Unanswerable):
-            more = source.select(
-                source.query.where(partial("{1} = ({0})".format, f"{keys} OFFSET {offset}"))
-            ).by_name()
-            columns = {name: each._replace(raw=each.raw + more[name].raw) for name, each in columns.items()}
-    return found._replace(columns=columns)
 
 
 def _strict(mapping: Any) -> Any:

@@ -1,6 +1,6 @@
 """How stored entries differ from what MySQL says now."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
@@ -12,6 +12,7 @@ Kind = Literal["missing", "stale", "extra", "unfit"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _ABSENT: Any = object()
+_FOREIGN = "this view did not write it, so only --adopt removes it"
 
 
 class Difference(msgspec.Struct):
@@ -21,6 +22,7 @@ class Difference(msgspec.Struct):
     found: Any = None
     reason: str | None = None  # why it cannot be made right
     repaired: bool = False
+    foreign: bool = False  # it is another program's, so a repair leaves it
 
     def fields(self) -> dict[str, dict[str, Any]]:
         """For a stale entry, each differing field's `expected` and `found` value, where it has one."""
@@ -32,36 +34,66 @@ class Comparison(NamedTuple):
     stored_keys: list[str]
 
 
-def compare(view: View, keys: Sequence[str]) -> Comparison:
+def compare(view: View, keys: list[str]) -> Comparison:
+    unfit, whole = Rejected(), Comparison({}, [])
+    for part in view.in_parts(keys, lambda some: [_compare(view, some)], unfit):
+        whole.differences.update(part.differences)
+        whole.stored_keys.extend(part.stored_keys)
+    if unfit:
+        stored = view.target.fetch(list(unfit))
+        whole.differences.update(_unfit(view, unfit, stored))
+        whole.stored_keys.extend(stored)
+    return whole
+
+
+def _compare(view: View, keys: list[str]) -> Comparison:
     target, unfit = view.target, Rejected()
-    stored = target.fetch(keys)
-    if target.may_lack_entries:
-        keys = list(stored)
+    # MySQL first, as its limit on a page's size then bounds what is fetched too.
     entries = view.entries(keys, unfit)
-
-    def content(entry: Entry) -> Any:
-        return None if entry is None else target.content(entry)
-
-    differences = {
-        key: Difference(key, "unfit", None, content(stored.get(key)), why) for key, why in unfit.items()
-    }
+    stored = target.fetch(keys)
+    differences = _unfit(view, unfit, stored)
     for key, entry in entries.items():
-        if entry != stored.get(key) and (expected := content(entry)) != (found := content(stored.get(key))):
-            is_nothing = entry in (None, target.nothing)
-            kind: Kind = "missing" if found is None else "extra" if is_nothing else "stale"
+        if entry == (held := stored.get(key)) or (held is None and target.may_lack_entries):
+            continue
+        expected, found = _content(view, entry), _content(view, held)
+        if any(_differing(expected, found, "")):
+            kind: Kind = (
+                "missing" if held is None else "extra" if entry in (None, target.nothing) else "stale"
+            )
             differences[key] = Difference(key, kind, expected, found)
+    _note_foreign(view, [each for each in differences.values() if each.found is not None])
     return Comparison(differences, list(stored))
 
 
+def _content(view: View, entry: Entry) -> Any:
+    return None if entry is None else view.target.content(entry)
+
+
+def _unfit(view: View, unfit: Rejected, stored: dict[str, bytes]) -> dict[str, Difference]:
+    return {
+        key: Difference(key, "unfit", None, _content(view, stored.get(key)), why)
+        for key, why in unfit.items()
+        if key in stored or not view.target.may_lack_entries
+    }
+
+
+def _note_foreign(view: View, differences: list[Difference]) -> None:
+    """Another's entry may be replaced by a row's, and is never removed."""
+    authorship = view.authorship([each.key for each in differences])
+    others = [each for each in differences if not authorship.get(each.key, True)]
+    rowless = set(view.without_rows([each.key for each in others]))
+    for each in others:
+        if each.key in rowless or (each.kind == "extra" and each.expected is None):
+            each.kind, each.foreign, each.reason = "extra", True, _FOREIGN
+
+
 def _differing(expected: Any, found: Any, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if expected == found:
-        return
     if isinstance(expected, list) and isinstance(found, list):
         expected, found = dict(enumerate(expected)), dict(enumerate(found))
     if isinstance(expected, dict) and isinstance(found, dict):
         for name in expected | found:
             inner = f"{path}[{name}]" if isinstance(name, int) else f"{path}.{name}" if path else name
             yield from _differing(expected.get(name, _ABSENT), found.get(name, _ABSENT), inner)
-    else:
+    elif expected != found or isinstance(expected, bool) != isinstance(found, bool):  # to Python, 1 is True
         sides = {"expected": expected, "found": found}
         yield path or "value", {side: value for side, value in sides.items() if value is not _ABSENT}

@@ -8,11 +8,14 @@ import base64
 import re
 from collections.abc import Callable, Sequence
 from datetime import date
+from decimal import Decimal
 from typing import Any
 
 from cdc.mysql.text import utf8
 
 Escape = Callable[[Any], str]
+
+_LEADING_NUMBER = re.compile(r"\s*([+-]?([0-9]{1,65}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?)")
 
 
 class KeyType:
@@ -24,6 +27,10 @@ class KeyType:
     def canonical(self, text: str) -> str:
         """The key as a row would spell it. Raises ValueError if no row can have it."""
         return text
+
+    def equated(self, text: str) -> str:
+        """The key that MySQL takes for equal to a value of another column, which may have another type."""
+        return self.canonical(text)
 
     def literal(self, key: str) -> str:
         return self._escape(key)
@@ -70,6 +77,10 @@ class _Integer(KeyType):
             raise ValueError("it is not a whole number")
         return str(int(text))
 
+    def equated(self, text: str) -> str:
+        number = _LEADING_NUMBER.match(text)
+        return str(int(Decimal(number[1]))) if number else self.canonical(text)
+
     def literal(self, key: str) -> str:
         return str(int(key))
 
@@ -77,7 +88,12 @@ class _Integer(KeyType):
         return column
 
     def from_selected(self, values: list[bytes]) -> list[str]:
-        return [f"{int(value)}" for value in values]  # ZEROFILL pads it
+        try:
+            return [f"{int(value)}" for value in values]  # ZEROFILL pads it
+        except ValueError:
+            # The key is compared with a DECIMAL or with text, where 7.00 and '7,8' are 7, and 'x' is 0.
+            texts = (value.decode("latin-1") for value in values)
+            return [self.equated(text) if _LEADING_NUMBER.match(text) else "0" for text in texts]
 
 
 class _Binary(KeyType):

@@ -6,15 +6,16 @@ crash, any worker can take it, and requests that pile up are served by one pass.
 
 import time
 import uuid
+from collections import Counter
 
 import structlog
 
 from cdc.apply import metrics
 from cdc.apply.consume import Batch, Consumer
 from cdc.apply.views.spec import ViewSpec
-from cdc.apply.views.sync import sync
+from cdc.apply.views.sync import left_alone, sync
 from cdc.apply.views.target import Loss, Rejected
-from cdc.apply.views.view import View
+from cdc.apply.views.view import FATES, View
 from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.broker.topology import Topology
@@ -58,6 +59,7 @@ class Refiller(Consumer):
         self._is_adopted = is_adopted
         self._served: set[str] = set()
         self._interrupted: tuple[list[Delivery], str | None] = ([], None)
+        self._counts = Counter[str]()
 
     def declare(self, topology: Topology) -> None:
         if topology.declare(self.queues) and self.has_consumed:
@@ -74,15 +76,20 @@ class Refiller(Consumer):
             if in_hand is not batch.deliveries:
                 log.info("filling", view=self.name, reasons=sorted({loss.reason for loss in losses}))
                 self._interrupted = in_hand, after = batch.deliveries, None
+                self._counts.clear()
             for step in sync(view, remove_extras=remove_extras, after=after):
                 self.park(dead_letters(self._spec, step.rejected))
                 self._interrupted = in_hand, step.resume_after
+                self._counts += step.counts
                 metrics.KEYS.labels(self.name).inc(step.size)
         seconds = time.monotonic() - started
         if seconds > _LONG_PASS_SECONDS:
             self._served = {delivery.message_id for delivery in batch.deliveries if delivery.message_id}
         metrics.REFILLS.labels(self.name).inc()
-        log.info("filled", view=self.name, seconds=round(seconds, 1))
+        counts = {fate: self._counts[fate] for fate in FATES}
+        if counts["foreign"]:
+            self.job.report(left_alone(self.name, counts["foreign"]))
+        log.info("filled", view=self.name, seconds=round(seconds, 1), **counts)
 
     def _loss_told_by(self, delivery: Delivery) -> Loss | None:
         headers = delivery.headers or {}

@@ -30,7 +30,8 @@ class ResumableSync:
         self._view = view
         self._store = FolderStore(state_folder(view.pipeline.settings))
         self._name = f"sync.{view.spec.name.encode('punycode').decode()}".removesuffix("-")
-        self._declaration = view.spec.fingerprint()
+        # One that did not adopt has passed over what this one must remove.
+        self._declaration = view.spec.fingerprint() + " adopt" * view.adopts
         self._saved = None if restart else self._load()
         self.keys_done = self._saved.keys_done if self._saved else 0
 

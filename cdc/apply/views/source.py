@@ -10,42 +10,54 @@ from pymysql.constants import ER
 
 from cdc.apply.views.found import Found
 from cdc.apply.views.keys import KeyType, key_type
-from cdc.apply.views.paging import PageSize
+from cdc.apply.views.paging import KEY_SECONDS, PageSize
 from cdc.apply.views.spec import Join, ViewSpec
 from cdc.apply.views.sql import KeyedSql, Query
 from cdc.apply.views.table_keys import Run, Span, TableKeys, key_count
 from cdc.config.declarations import TablePattern
 from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
-from cdc.errors import Outage
-from cdc.mysql.database import Database, QueryError, quote_name
-from cdc.mysql.results import Result
+from cdc.errors import Failure, Outage
+from cdc.mysql.database import Database, Interrupted, QueryError, quote_name
+from cdc.mysql.results import Limit, Overrun, Result
 from cdc.mysql.text import utf8
 
 S = TypeVar("S", bound=KeyedSql)
 
+
+def _at_most(variable: str, limit: int) -> str:
+    return f"CAST(IF(@@{variable} > 0, LEAST(CEIL(@@{variable}), {limit}), {limit}) AS UNSIGNED)"
+
+
 # The time zone is left as the server's own, so NOW() means what it means to the application.
+# The server's own time limit is for when this process dies, and so cannot stop its query.
 _SESSION = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY",
-    "SET SESSION group_concat_max_len = 16777216",
+    "SET SESSION group_concat_max_len = 16777216"
+    f" /*!50708 , max_execution_time = {_at_most('max_execution_time', 2000 * KEY_SECONDS)} */"
+    f" /*M! , max_statement_time = {_at_most('max_statement_time', 2 * KEY_SECONDS)} */",
 )
-_QUERY_SECONDS = 60
 _COLUMNS_KEPT_SECONDS = 5
 _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
-# One key, or one key's rows, can cause these: text that the column's character set lacks, a subquery
-# with two rows, a number out of range, bad JSON.
-_CAUSED_BY_DATA = {1242, 1267, 1270, 1271, 1300, 1366, 1525, 1690, 3140, 3141, 3146, 3158, 3854, 3988}
+# Classes of SQLSTATE: syntax, names and privileges; and bad values, with a stored function's own errors.
+_ABOUT_NAMES, _ABOUT_DATA = "42", ("22", "45")
+_FIX = "Correct the declaration, or the table. Names need their database, as in shop.product."
 
 
-class Unanswerable(Outage):
-    """The view does not fit the database as it is now. A migration or restore may be half done."""
+class MissingTable(Outage):
+    """A restore or a migration may be half done."""
 
-    def __init__(self, spec: ViewSpec, problem: str, code: int = 0) -> None:
-        hint = "Correct the declaration, or the table. Names need their database, as in shop.product."
+
+class QueryFailed(Failure):
+    """For some keys, or for all. `problem` quotes no row."""
+
+    def __init__(self, spec: ViewSpec, problem: str, hint: str = _FIX) -> None:
         super().__init__("mysql", f"{spec.origin} {problem}", hint)
-        self.is_missing_table = code in _MISSING_TABLE
-        self.is_caused_by_data = code in _CAUSED_BY_DATA
         self.problem = problem
+
+
+class PageOverrun(QueryFailed):
+    """The query took too long, or gave too much."""
 
 
 class Source:
@@ -54,9 +66,10 @@ class Source:
     def __init__(self, spec: ViewSpec, settings: MySQLSettings) -> None:
         self.spec = spec
         self.page_size = PageSize()
-        self.database = Database(settings, session=_SESSION, timeout=_QUERY_SECONDS, text=True)
+        self._is_patient = False
+        self.database = Database(settings, session=_SESSION, timeout=KEY_SECONDS, text=True)
         self.use_query(spec.query)
-        self.keys = TableKeys(self)
+        self.keys = TableKeys(self, spec.table, spec.key)
         self._table = quote_name(spec.table.database, spec.table.table)
         self._columns: dict[TablePattern, tuple[float, dict[str, str]]] = {}
 
@@ -72,12 +85,12 @@ class Source:
 
     @property
     def key_type(self) -> KeyType:
-        return self._type_of(self.spec.table, self.spec.key)
+        return self.keys.kind
 
-    def type_of_join(self, join: Join) -> KeyType:
+    def values_of(self, join: Join) -> TableKeys:
         if join.via:
-            return self._type_of(self.spec.table, join.via)
-        return self._type_of(join.table, join.column)
+            return TableKeys(self, self.spec.table, join.via)
+        return TableKeys(self, join.table, join.column)
 
     def statements(self, keys: Sequence[str]) -> list[str]:
         """The SQL that `read` sends for these keys."""
@@ -92,11 +105,7 @@ class Source:
 
     def read(self, keys: Sequence[str]) -> list[Found]:
         """What each of its statements finds."""
-        started = time.monotonic()
-        results = [self.select(sql) for sql in self.statements(keys)]
-        self.page_size.note_read(
-            key_count(keys), sum(each.size for each in results), time.monotonic() - started
-        )
+        results = self._within_limit(self.statements(keys), key_count(keys))
         if not self.query.takes_many:
             return [
                 Found([key], [key] * len(result.columns[0].raw), result.by_name())
@@ -111,9 +120,19 @@ class Source:
         owners = self.key_type.from_selected(selected.raw)
         return [Found(owners if isinstance(keys, Span) else keys, owners, result.by_name())]
 
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
+        """Reads get all the time that one key may take."""
+        self._is_patient = True
+        try:
+            yield
+        finally:
+            self._is_patient = False
+
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""
-        return self.select(self.query.where(lambda column: f"{column} IN (NULL)")).names
+        with self._errors(reads_rows=False):
+            return self.database.select(self.query.for_no_key()).names
 
     def unwatched_tables(self) -> list[str]:
         """Tables that the query names and the declaration does not. Those under an SQL view are unseen."""
@@ -127,7 +146,7 @@ class Source:
 
     def joined_to(self, join: Join, values: Sequence[str]) -> str:
         """A condition on the view's table: the rows that these values of the join's column lead to."""
-        kind = self.type_of_join(join)
+        kind = self.values_of(join).kind
         if join.via:
             return kind.among(f"{self._table}.{quote_name(join.via)}", values)
         sql = self._parsed(KeyedSql, "join.where", join.where or "", join.column)
@@ -145,7 +164,22 @@ class Source:
         with self._errors():
             return self.database.select(sql)
 
-    def _type_of(self, table: TablePattern, column: str) -> KeyType:
+    def _within_limit(self, statements: list[str], keys: int) -> list[Result]:
+        started, size, results = time.monotonic(), 0, []
+        limit = Limit(started + KEY_SECONDS) if self._is_patient else self.page_size.limit(keys)
+        try:
+            with self._errors():
+                for sql in statements:
+                    results.append(self.database.select(sql, limit=Limit(limit.deadline, limit.size - size)))
+                    size += results[-1].size
+        except Overrun:
+            self.page_size.note_overrun(keys)
+            problem = f"has a query that takes more than {limit.deadline - started:.0f} s."
+            raise PageOverrun(self.spec, problem, "`cdc check` names the indexes that it lacks.") from None
+        self.page_size.note_read(keys, size, time.monotonic() - started)
+        return results
+
+    def type_of(self, table: TablePattern, column: str) -> KeyType:
         read_at, columns = self._columns.get(table, (0.0, {}))
         # Asked again now and then, since a column can be retyped under a running daemon.
         if not columns or time.monotonic() - read_at > _COLUMNS_KEPT_SECONDS:
@@ -154,11 +188,11 @@ class Source:
             columns = dict(zip(map(str.lower, names), types, strict=True))
             self._columns[table] = time.monotonic(), columns
         if (column_type := columns.get(column.lower())) is None:
-            raise Unanswerable(
+            raise QueryFailed(
                 self.spec, f"names `{column}`, which {table} lacks. {suggestion(column, columns)}"
             )
         if (kind := key_type(column_type, self.database.connection().escape)) is None:
-            raise Unanswerable(
+            raise QueryFailed(
                 self.spec,
                 f"has {table}.{column}, a {column_type}, as a key; keys are integers, text, dates or binary.",
             )
@@ -171,9 +205,21 @@ class Source:
             raise self.spec.error(f"has a `{key}` that {error}.") from None
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, reads_rows: bool = True) -> Iterator[None]:
         try:
             yield
-        except QueryError as error:
+        except (QueryError, Interrupted) as error:
             self._columns.clear()
-            raise Unanswerable(self.spec, f"cannot be read. {error.message}", error.code) from None
+            if error.code in _MISSING_TABLE:
+                raise MissingTable(
+                    "mysql", f"{self.spec.origin} cannot be read. {error.message}", _FIX
+                ) from None
+            if isinstance(error, Interrupted):
+                if not reads_rows:
+                    raise
+            elif error.sqlstate[:2] == _ABOUT_NAMES or not (reads_rows or error.sqlstate[:2] in _ABOUT_DATA):
+                raise QueryFailed(self.spec, f"cannot be read. {error.message}") from None
+            hint = "MySQL's message can quote a row, and is left out. Run the query for that key to see it."
+            raise QueryFailed(
+                self.spec, f"has a query that fails with MySQL error {error.code}.", hint
+            ) from None

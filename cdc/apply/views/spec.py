@@ -78,9 +78,9 @@ class ViewSpec(ConsumerSpec, Feed):
     def open_target(self, pipeline: Pipeline, source: "Source") -> "Target":
         """Contacts no server yet."""
 
-    def destination(self) -> str | None:
+    @abstractmethod
+    def destination(self) -> str:
         """In words, what it owns and no other view may write to."""
-        return None
 
     def fingerprint(self) -> str:
         """Changes when the declaration is edited so that the entries would differ."""

@@ -1,7 +1,7 @@
 """Fills a view while writes go on: every key of its table is refreshed like any changed key."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from cdc.apply.views.table_keys import key_count
 from cdc.apply.views.target import Rejected
-from cdc.apply.views.view import View
+from cdc.apply.views.view import Backfilled, View
+from cdc.errors import CdcError
 
 T = TypeVar("T")
 
@@ -21,6 +22,7 @@ _LANES = 3
 class Step(NamedTuple):
     keys: list[str]  # all of them, or the ends of a span
     rejected: Rejected
+    counts: Counter[str]  # as in `Backfilled`
     resume_after: str | None  # all of the table up to this key is done
 
     @property
@@ -33,6 +35,7 @@ def sync(
 ) -> Iterator[Step]:
     """Does the work as it is iterated. `rate` is in keys a second."""
     target, keys = view.target, view.source.keys
+    view.claimant.hold(adopt=view.adopts)
     # An extra is older than the sync, so a target that starts empty has none, and needs no deletions.
     is_empty = (remove_extras or target.takes_spans) and not any(target.stored_keys())
     walk = keys.spans if is_empty and target.takes_spans and rate is None else keys.walk
@@ -45,14 +48,29 @@ def sync(
             yield page
 
     if not target.on_demand:
-        for page, rejected in in_lanes(view, paced(view, walked(), rate), View.refresh):
+        for page, done in in_lanes(view, paced(view, walked(), rate), View.backfill):
             if page[-1] in page_ends:
                 after = page[-1]
                 page_ends.remove(after)
-            yield Step(page, rejected, after)
+            yield Step(page, *done, after)
     if (remove_extras and not is_empty) or target.on_demand:
-        for page, rejected in in_lanes(view, unwalked_keys(view, view.stored_keys(), rate), View.refresh):
-            yield Step(page, rejected, after)
+        for page, done in in_lanes(view, unwalked_keys(view, view.stored_keys(), rate), _remove):
+            yield Step(page, *done, after)
+    if remove_extras:
+        target.note_complete_pass()
+
+
+def _remove(view: View, keys: list[str]) -> Backfilled:
+    """Stored keys that have no row, or any of a view that is filled on demand."""
+    authorship = view.authorship(keys)
+    foreign = set(view.without_rows([key for key, is_ours in authorship.items() if not is_ours]))
+    ours = [key for key in authorship if key not in foreign]
+    if view.target.on_demand:
+        done = Backfilled(view.refresh(ours), Counter(removed=len(ours)))
+    else:
+        done = view.backfill(ours)
+    done.counts["foreign"] += len(foreign)
+    return done
 
 
 def unwalked_keys(view: View, stored: Iterable[list[str]], rate: float | None) -> Iterator[list[str]]:
@@ -77,7 +95,7 @@ def in_lanes(
                     future.set_exception(error)
 
     # Not a ThreadPoolExecutor: a process could not exit while one of its threads waits for a frozen server.
-    lanes = [View(view.spec, view.pipeline, view.job) for _ in range(_LANES)]
+    lanes = [View(view.spec, view.pipeline, view.job, view.adopts) for _ in range(_LANES)]
     for lane in lanes:
         lane.source.page_size = view.source.page_size  # which the walk goes by
     threads = [
@@ -116,3 +134,11 @@ def paced(view: View, pages: Iterable[list[str]], rate: float | None) -> Iterato
             view.job.sleep(max(0, due - time.monotonic()))
             due = time.monotonic() + len(part) / rate
             yield part
+
+
+def left_alone(view: str, count: int) -> CdcError:
+    entries = "1 entry" if count == 1 else f"{count:,} entries"
+    return CdcError(
+        f"The view `{view}` left {entries} alone that it did not write, and that MySQL does not have.",
+        f"`cdc verify {view}` lists them. If they should go: cdc sync {view} --adopt",
+    )

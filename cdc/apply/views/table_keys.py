@@ -3,10 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from cdc.apply.views.keys import KeyType
+from cdc.config.names import TablePattern
 from cdc.mysql.database import quote_name
 
 if TYPE_CHECKING:
     from cdc.apply.views.source import Source
+
+_SPREAD_POWERS = 20
 
 
 class Run(list[str]):
@@ -26,11 +30,16 @@ def key_count(keys: Sequence[str]) -> int:
 
 
 class TableKeys:
-    def __init__(self, source: "Source") -> None:
-        spec = source.spec
-        self._source = source
-        self._table = quote_name(spec.table.database, spec.table.table)
-        self._key = f"{self._table}.{quote_name(spec.key)}"
+    """The values of the view's key column, or of another that a join goes by."""
+
+    def __init__(self, source: "Source", table: TablePattern, column: str) -> None:
+        self._source, self._column = source, (table, column)
+        self._table = quote_name(table.database, table.table)
+        self._key = f"{self._table}.{quote_name(column)}"
+
+    @property
+    def kind(self) -> KeyType:
+        return self._source.type_of(*self._column)
 
     def walk(self, condition: str = "TRUE", after: str | None = None) -> Iterator[list[str]]:
         """Those of the rows that meet `condition`, in pages. A page's last key resumes."""
@@ -42,7 +51,7 @@ class TableKeys:
                 if page:
                     yield page_of(dict.fromkeys(page))
                 return
-            after, kind = page[-1], self._source.key_type
+            after, kind = page[-1], self.kind
             # The page may have ended among spellings that MySQL equates, and `>` would skip the others.
             page += self._where(
                 f"({condition}) AND {kind.ordered(self._key)} = {kind.literal(after)}", "DISTINCT"
@@ -61,12 +70,21 @@ class TableKeys:
         yield from self.walk(after=after)
 
     def within(self, span: Span) -> Run:
-        kind = self._source.key_type
+        kind = self.kind
         return Run(self._where(f"{kind.between(self._key, span)} ORDER BY {kind.ordered(self._key)}"))
 
     def existing(self, keys: Sequence[str]) -> set[str]:
         """Those that a row of the table has."""
-        return set(self._where(self._source.key_type.among(self._key, keys), "DISTINCT")).intersection(keys)
+        return set(self._where(self.kind.among(self._key, keys), "DISTINCT")).intersection(keys)
+
+    def spread(self) -> Iterator[str]:
+        """A few from the start of the table, then from ever further in, and the highest."""
+        present = f"{self._key} IS NOT NULL"
+        for power in range(_SPREAD_POWERS):
+            if not (found := self._where(f"{present} LIMIT 1 OFFSET {2**power - 1}")):
+                break
+            yield from found
+        yield from self._where(f"{present} ORDER BY {self._key} DESC LIMIT 1")
 
     def estimated_count(self) -> int | None:
         """From the table's statistics, which know only of indexed columns."""
@@ -81,15 +99,15 @@ class TableKeys:
         indexes: dict[str, list[dict[str, Any]]] = {}
         for part in self._source.select(f"SHOW INDEX FROM {self._table}").dicts():
             indexes.setdefault(part["Key_name"], []).append(part)
-        return [parts for parts in indexes.values() if parts[0]["Column_name"] == self._source.spec.key]
+        return [parts for parts in indexes.values() if parts[0]["Column_name"] == self._column[1]]
 
     def _following(self, after: str | None, limit: str, condition: str = "TRUE") -> list[str]:
-        kind = self._source.key_type
+        kind = self.kind
         ordered = kind.ordered(self._key)
         rest = "IS NOT NULL" if after is None else f"> {kind.literal(after)}"
         return self._where(f"({condition}) AND {ordered} {rest} ORDER BY {ordered} {limit}")
 
     def _where(self, clauses: str, modifier: str = "") -> list[str]:
-        kind = self._source.key_type
+        kind = self.kind
         sql = f"SELECT {modifier} {kind.selected(self._key)} FROM {self._table} WHERE {clauses}"
         return kind.from_selected(self._source.select(sql).columns[0].raw)

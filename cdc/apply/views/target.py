@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from cdc.apply.views.found import Found
-from cdc.errors import Outage
+from cdc.errors import OperatorNeeded, Outage
 
 T = TypeVar("T")
 
@@ -17,6 +18,40 @@ Entry = bytes | None  # as it is stored; None is "no entry"
 Rejected = dict[str, str]  # keys that can never succeed as they are, with the reason
 Render = Callable[[Found, Rejected], dict[str, Entry]]
 Read = Callable[[Render], Mapping[str, Entry]]
+
+
+_CLAIM_FORMAT = 1
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+class Claim(msgspec.Struct, frozen=True, kw_only=True):
+    """Who keeps a target. It is stored there, as JSON."""
+
+    format: int = _CLAIM_FORMAT
+    pipeline: str
+    view: str
+    place: str  # as the view names it. An index can have several names.
+    address: str  # of MySQL, for people
+    server: str  # its identity
+    host: str | None = None
+    ancestors: list[str] = []
+    pipeline_id: str | None = None
+    since: int = 0  # the view wrote nothing before this, in microseconds by MySQL's clock
+    adopted: bool = False
+
+    @classmethod
+    def parse(cls, stored: bytes, place: str) -> "Claim":
+        try:
+            claim = msgspec.json.decode(stored, type=cls)
+        except ValueError as error:
+            hint = "Remove it, and the view records its claim anew."
+            raise OperatorNeeded(f"The claim in {place} cannot be read: {error}.", hint) from None
+        if claim.format > _CLAIM_FORMAT:
+            raise OperatorNeeded(
+                f"The claim in {place} has format {claim.format}; this release reads {_CLAIM_FORMAT}.",
+                "Run the release that wrote it, or a later one.",
+            )
+        return claim
 
 
 class Unfit(Exception):
@@ -74,6 +109,9 @@ class Target(ABC):
     def probe(self, fields: Sequence[str]) -> None:
         """Raise if the server, or the names of the query's columns, will not do. Changes nothing."""
 
+    def prepare_to_render(self) -> None:  # noqa: B027
+        """Called before a read for `render`, outside `update`. It may change the source's query."""
+
     @abstractmethod
     def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
         """The entry of each key that was asked for. One whose rows make none goes to `rejected`."""
@@ -91,7 +129,22 @@ class Target(ABC):
 
     @abstractmethod
     def stored_keys(self) -> Iterator[list[str]]:
-        """The keys of all entries that the view owns, in pages."""
+        """The keys of all that stands where the view's entries do, whoever wrote it, in pages."""
+
+    @abstractmethod
+    def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
+        """For those keys that have an entry other than `nothing`, whether the view wrote it."""
+
+    @abstractmethod
+    def claim(self) -> Claim | None:
+        """As it is stored now."""
+
+    @abstractmethod
+    def store_claim(self, claim: Claim) -> None: ...
+
+    def is_marked_by_another(self) -> bool:
+        """Whether a release that recorded no claims filled it for some other view."""
+        return False
 
     @abstractmethod
     def loss(self) -> Loss | None:
@@ -100,6 +153,9 @@ class Target(ABC):
     @abstractmethod
     def note_refill(self) -> None:
         """The refill that the last `loss` called for is sure to happen: do not report that loss again."""
+
+    def note_complete_pass(self) -> None:  # noqa: B027
+        """Every key of the table, and every stored one, has been refreshed."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -113,8 +169,8 @@ class Target(ABC):
     def content(self, entry: bytes) -> Any:
         """What it means to a reader. JSON that differs only in spacing or order has the same."""
         if self.holds_json:
-            with suppress(ValueError, RecursionError):
-                if (content := msgspec.json.decode(entry)) is not None:
+            with suppress(ValueError, ArithmeticError, RecursionError):
+                if (content := _decode_exactly(entry)) is not None:
                     return content
         return entry.decode(errors="replace")
 

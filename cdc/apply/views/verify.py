@@ -27,16 +27,19 @@ _LOOK_SECONDS = 0.25
 class Verification:
     def __init__(self, view: View, *, repair: bool, rate: float | None = None) -> None:
         self._view = view
-        self._repair = repair
+        self.repairs = repair
         self._rate = rate
         self.checked = 0
         self.found: Counter[str] = Counter()
         self.remaining: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()  # of entries, by fate
 
     def differences(self, progress: Callable[[int], None] = lambda checked: None) -> Iterator[Difference]:
         """Does the work as it is iterated."""
         view = self._view
         view.target.require_comparable()
+        if self.repairs:
+            view.claimant.hold(adopt=view.adopts)
         suspects: Suspects = {}
         for page, comparison in self._comparisons():
             view.job.sleep(0)
@@ -70,12 +73,16 @@ class Verification:
 
     def _judge(self, suspects: Suspects) -> Iterator[Difference]:
         confirmed = self._lasting(suspects)
-        if self._repair and confirmed:
-            rejected = self._view.refresh(confirmed)
-            unmended = self._lasting(self._compare([key for key in confirmed if key not in rejected]))
-            for key, difference in confirmed.items():
+        ours = {key: difference for key, difference in confirmed.items() if not difference.foreign}
+        self.counts["foreign"] += len(confirmed) - len(ours)
+        if self.repairs and ours:
+            rejected = self._view.refresh(ours)
+            unmended = self._lasting(self._compare([key for key in ours if key not in rejected]))
+            for key, difference in ours.items():
                 difference.reason = rejected.get(key, difference.reason)
                 difference.repaired = key not in rejected and key not in unmended
+                is_removed = difference.kind == "extra" or self._view.target.on_demand
+                self.counts["removed" if is_removed else "written"] += key not in rejected
         for difference in confirmed.values():
             self.found[difference.kind] += 1
             self.remaining[difference.kind] += not difference.repaired

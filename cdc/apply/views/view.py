@@ -1,32 +1,47 @@
 """A view at work: the one way in which an entry is ever written."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self, TypeVar
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
 
+from cdc.apply.views.claim import Claimant
+from cdc.apply.views.isolation import Isolation
 from cdc.apply.views.keys import KeyType
 from cdc.apply.views.paging import paged
-from cdc.apply.views.source import Source, Unanswerable
+from cdc.apply.views.source import MissingTable, QueryFailed, Source
 from cdc.apply.views.spec import AbsentTable, Join, ViewSpec
 from cdc.apply.views.table_keys import Run, Span
 from cdc.apply.views.target import Busy, Entry, Rejected, Render
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
-from cdc.errors import ConfigError
+from cdc.errors import CdcError, ConfigError
 from cdc.job import Job
 
-T = TypeVar("T")
+# What a pass does with an entry. A foreign one is another program's, and stays though MySQL has none for it.
+FATES = ("written", "removed", "foreign")
+
+
+class Backfilled(NamedTuple):
+    rejected: Rejected
+    counts: Counter[str]  # of entries, by fate
 
 
 class View:
     """Holds connections, which open on first use. One thread at a time may use it."""
 
-    def __init__(self, spec: ViewSpec, pipeline: Pipeline, job: Job | None = None) -> None:
+    def __init__(
+        self, spec: ViewSpec, pipeline: Pipeline, job: Job | None = None, adopts: bool = False
+    ) -> None:
+        """One that `adopts` takes the target from its holder, and every entry there for its own."""
         self.spec = spec
         self.pipeline = pipeline
         self.job = job or Job(spec.name, threading.Event())
-        self.source = Source(spec, pipeline.settings.mysql)
-        self.target = spec.open_target(pipeline, self.source)
+        self.adopts = adopts
+        self.source = source = Source(spec, pipeline.settings.mysql)
+        self.target = spec.open_target(pipeline, source)
+        self.claimant = Claimant(spec, pipeline, source.database, self.target)
+        self.in_parts = Isolation(source, source.keys, self.entries).in_parts
 
     def __enter__(self) -> Self:
         return self
@@ -43,8 +58,8 @@ class View:
         if self.spec.optional:
             try:
                 self.source.field_names()
-            except Unanswerable as error:
-                return error.is_missing_table
+            except (MissingTable, QueryFailed) as error:
+                return isinstance(error, MissingTable)
         return False
 
     def probe(self) -> None:
@@ -63,10 +78,10 @@ class View:
             for condition in conditions:
                 next(source.keys.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
             unwatched = source.unwatched_tables()
-        except Unanswerable as error:
-            raise (AbsentTable if error.is_missing_table else ConfigError)(
-                error.message, error.hint
-            ) from None
+        except MissingTable as error:
+            raise AbsentTable(error.message, error.hint) from None
+        except QueryFailed as error:
+            raise ConfigError(error.message, error.hint) from None
         if unwatched:
             raise self.spec.error(
                 f"reads {unwatched[0]}, and would not hear of its changes.",
@@ -76,54 +91,78 @@ class View:
             raise self.spec.error(f"selects two columns named `{repeated[0]}`.", "Rename one with AS.")
         require_fields(self.spec, [join.field for join in self.spec.join if join.field], fields)
         self.target.probe(fields)
+        if not self.adopts:
+            self.claimant.check()
 
     def entries(
-        self, keys: Sequence[str], rejected: Rejected, render: Render | None = None
+        self, keys: Sequence[str], rejected: Rejected | None = None, render: Render | None = None
     ) -> dict[str, Entry]:
-        """What the target should hold now. Keys that cannot have an entry go to `rejected`."""
+        """What the target should hold now. Keys whose rows make no entry go to `rejected`.
+
+        Raises `QueryFailed` if any of the keys fails the query: call it through `in_parts`.
+        """
         entries: dict[str, Entry] = {}
-        render = render or self.target.render
-        if isinstance(keys, Span):
-            try:
-                return render(self.source.read(keys)[0], rejected)
-            except Unanswerable:
-                keys = self.source.keys.within(keys)  # one of them may be to blame
         if not isinstance(keys, Run):
             kind = self.source.key_type
             # No change would ever name `01`, so it must have no entry.
             entries = {key: None for key in keys if not is_canonical(kind, key)}
             keys = [key for key in keys if key not in entries]
-        for found in isolating(keys, self.source.read, rejected):
-            entries |= render(found, rejected)
+        if render is None:
+            self.target.prepare_to_render()
+        try:
+            for found in self.source.read(keys) if keys else ():
+                entries |= (render or self.target.render)(found, {} if rejected is None else rejected)
+        except CdcError:
+            raise
+        except Exception as error:  # what one odd row sets off must hold up only its key
+            problem = f"has rows that cannot be made into an entry ({type(error).__name__})."
+            raise QueryFailed(self.spec, problem, "Look at what the query gives for that key.") from error
         return entries
 
     def refresh(self, keys: Iterable[str]) -> Rejected:
-        """Make these entries equal to MySQL as it is now, or later."""
-        rejected: Rejected = {}
-        for page in [keys] if isinstance(keys, Run) else paged(keys, self.source.page_size):
-            self._refresh_page(page, rejected)
-        return rejected
+        """Make these entries equal to MySQL as it is now, or later, whoever wrote them."""
+        return self._write(keys, None)
 
-    def keys_joined_to(self, join: Join, values: Sequence[str], rejected: Rejected) -> Iterator[list[str]]:
+    def backfill(self, keys: Iterable[str]) -> Backfilled:
+        """As `refresh`, for keys that no change has named: an entry of others is not removed."""
+        fates: dict[str, str] = {}
+        rejected = self._write(keys, fates)
+        for key in rejected:
+            fates.pop(key, None)
+        return Backfilled(rejected, Counter(fates.values()))
+
+    def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
+        """For those keys that have an entry, whether it is the view's to remove."""
+        found = self.target.authorship(keys) if keys else {}
+        return dict.fromkeys(found, True) if self.adopts else found
+
+    def keys_joined_to(self, join: Join, values: list[str], rejected: Rejected) -> Iterator[list[str]]:
         """The keys whose entries these values of a join's column bear on, in pages."""
         source = self.source
-        yield from isolating(values, lambda some: source.keys.walk(source.joined_to(join, some)), rejected)
+
+        def walk(some: list[str]) -> Iterator[list[str]]:
+            return source.keys.walk(source.joined_to(join, some))
+
+        isolation = Isolation(source, source.values_of(join), lambda some: next(walk(some), None))
+        yield from isolation.in_parts(values, walk, rejected)
         if join.field:
             # Entries whose rows went before the view was watching can be found only in the target.
             for page in self.target.keys_holding(join.field, values):
                 yield self.without_rows(page)
 
     def stored_keys(self) -> Iterator[list[str]]:
-        """The keys of the entries that the view owns, in pages."""
+        """The keys of the stored entries that could be the view's, in pages."""
         for page in self.target.stored_keys():
             kind = self.source.key_type
             yield [key for key in page if not self.target.is_shared or _canonical(kind, key) is not None]
 
     def without_rows(self, keys: Sequence[str]) -> list[str]:
         """Those of the target's keys that no row of the view's table has."""
-        kind, unusable = self.source.key_type, Rejected()
+        source, unusable = self.source, Rejected()
+        kind, existing = source.key_type, source.keys.existing
         possible = [key for key in keys if is_canonical(kind, key)]
-        present = set().union(*isolating(possible, lambda some: [self.source.keys.existing(some)], unusable))
+        parts = Isolation(source, source.keys, existing).in_parts(possible, existing, unusable)
+        present = set(parts)
         return [key for key in keys if key not in present and key not in unusable]
 
     def _refuse_sharing(self) -> None:
@@ -134,23 +173,31 @@ class View:
                     f"reads the queue `{min(shared)}`, as `{other.name}` does; each would miss messages.",
                     "Give each a queue of its own.",
                 )
-            if (
-                isinstance(other, ViewSpec)
-                and spec.destination()
-                and spec.destination() == other.destination()
-            ):
+            if isinstance(other, ViewSpec) and spec.destination() == other.destination():
                 raise spec.error(f"writes to {spec.destination()}, as `{other.name}` does.", "Change either.")
 
-    def _refresh_page(self, pending: list[str], rejected: Rejected) -> None:
+    def _write(self, keys: Iterable[str], fates: dict[str, str] | None) -> Rejected:
+        rejected: Rejected = {}
+        for page in [keys] if isinstance(keys, Run) else paged(keys, self.source.page_size):
+            for refused in self.in_parts(page, lambda part: [self._write_page(part, fates)], rejected):
+                rejected |= refused
+        return rejected
+
+    def _write_page(self, pending: list[str], fates: dict[str, str] | None) -> Rejected:
+        rejected: Rejected = {}
+
         def read(render: Render) -> dict[str, Entry]:
             nonlocal pending
             entries = self.entries(pending, rejected, render)
             if isinstance(pending, Span):
                 pending = list(entries)  # another attempt must also reach those whose rows go meanwhile
+            if fates is not None:
+                self._spare_foreign(entries, fates)
             return entries
 
         def attempt() -> None:
             nonlocal pending
+            self.claimant.hold()
             while pending:
                 self.job.sleep(0)
                 outcome = self.target.update(pending, read)
@@ -160,24 +207,18 @@ class View:
                     raise outcome.busy
 
         self.job.outlast_outages(attempt, lambda server: server == Busy.SERVER)
+        return rejected
 
-
-def isolating(
-    keys: Sequence[str], ask: Callable[[Sequence[str]], Iterable[T]], rejected: Rejected
-) -> Iterator[T]:
-    """What `ask(keys)` gives. If MySQL refuses some key, halve the keys until that one stands alone."""
-    try:
-        yield from ask(keys) if keys else ()
-    except Unanswerable as error:
-        if not error.is_caused_by_data:
-            raise
-        if len(keys) == 1:
-            rejected[keys[0]] = f"it {error.problem}"
-            return
-        list(ask([]))  # if this fails too, the fault is the query's and no key is to blame
-        half = len(keys) // 2
-        yield from isolating(keys[:half], ask, rejected)
-        yield from isolating(keys[half:], ask, rejected)
+    def _spare_foreign(self, entries: dict[str, Entry], fates: dict[str, str]) -> None:
+        """Takes the removals of others' entries out, and notes what becomes of each key."""
+        empty = [key for key, entry in entries.items() if entry is None or entry == self.target.nothing]
+        fates |= dict.fromkeys(entries.keys() - empty if empty else entries, "written")
+        for key, is_ours in self.authorship(empty).items():
+            if entries[key] is None and not is_ours:
+                fates[key] = "foreign"
+                del entries[key]
+            else:
+                fates[key] = "removed"
 
 
 def is_canonical(kind: KeyType, text: str) -> bool:

@@ -2,13 +2,12 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from cdc.apply import metrics
 from cdc.apply.consume import Batch, Consumer
-from cdc.apply.views.keys import KeyType
 from cdc.apply.views.refill import Refiller, dead_letters, refill_request
-from cdc.apply.views.source import Unanswerable
+from cdc.apply.views.source import MissingTable
 from cdc.apply.views.spec import ViewSpec
 from cdc.apply.views.target import Loss, Rejected
 from cdc.apply.views.view import View
@@ -56,10 +55,10 @@ class ViewWorker(Consumer):
     def handle(self, batch: Batch) -> None:
         view = self._view
         keys = batch.keys([self._spec.own_queue, *self._spec.queues])
-        self._refresh([list(_canonical(batch, keys, view.source.key_type))], batch.dead)
+        self._refresh([list(_canonical(batch, keys, view.source.key_type.canonical))], batch.dead)
         for join, queues in self._spec.join_queues():
             if values := batch.keys(queues):
-                values = _canonical(batch, values, view.source.type_of_join(join))
+                values = _canonical(batch, values, view.source.values_of(join).kind.equated)
                 unusable: Rejected = {}
                 self._refresh(view.keys_joined_to(join, list(values), unusable), batch.dead)
                 for value, reason in unusable.items():
@@ -71,6 +70,7 @@ class ViewWorker(Consumer):
         # Before the first fill is asked for, so that no time falls between that and the clock's spans.
         pause = self._follow_the_clock() if self._spec.refresh_at else _LOSS_CHECK_SECONDS
         if time.monotonic() - self._loss_checked_at >= _LOSS_CHECK_SECONDS:
+            self._view.claimant.hold()
             if loss := self._view.target.loss():
                 self._untold.append(loss)
                 self._request_refills()
@@ -95,8 +95,8 @@ class ViewWorker(Consumer):
         dead: list[DeadLetter] = []
         try:
             self._refresh(source.keys.walk(source.due_between(earlier, later)), dead)
-        except Unanswerable as error:
-            if not (self._spec.optional and error.is_missing_table):
+        except MissingTable:
+            if not self._spec.optional:
                 raise
         self.park(dead)
         self._clock_read = second
@@ -114,11 +114,13 @@ class ViewWorker(Consumer):
             self._refill_failure = error
 
 
-def _canonical(batch: Batch, keys: dict[str, list[Delivery]], kind: KeyType) -> dict[str, list[Delivery]]:
+def _canonical(
+    batch: Batch, keys: dict[str, list[Delivery]], as_key: Callable[[str], str]
+) -> dict[str, list[Delivery]]:
     found: dict[str, list[Delivery]] = {}
     for text, deliveries in keys.items():
         try:
-            found.setdefault(kind.canonical(text), []).extend(deliveries)
+            found.setdefault(as_key(text), []).extend(deliveries)
         except ValueError as error:
             batch.reject(deliveries, f"not a key: {error}")
     return found

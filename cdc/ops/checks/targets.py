@@ -1,7 +1,7 @@
 """Redis and Elasticsearch. Each is asked only if a declaration writes to it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import Any
 
 from cdc.apply.redis.client import RedisClient
@@ -12,11 +12,7 @@ from cdc.apply.search.comparable import obstacle_to_verify, require_no_routing
 from cdc.apply.search.index import Index
 from cdc.apply.search.mapping import by_path, type_of, would_be_guessed
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.found import Found
-from cdc.apply.views.view import View
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError
-from cdc.mysql.database import quote_name
 from cdc.ops.checks.findings import Finding, advice, findings_of, ok, problem
 
 
@@ -46,25 +42,6 @@ def check_search(pipeline: Pipeline) -> Iterator[Finding]:
         for spec in pipeline.consumers:
             if isinstance(spec, SearchViewSpec):
                 yield from findings_of(_index(client, spec))
-                yield from findings_of(_column_types(spec, pipeline))
-
-
-def _column_types(spec: SearchViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
-    """The view's own check tries real rows. With none, the types of its columns are all there is to try."""
-    with ExitStack() as stack:
-        try:
-            view = stack.enter_context(View(spec, pipeline))
-            source = view.source
-            if source.select(
-                f"SELECT 1 FROM {quote_name(spec.table.database, spec.table.table)} LIMIT 1"
-            ).size:
-                return
-            view.target.probe(source.field_names())
-            columns = source.select(source.query.for_no_key()).by_name()
-        except CdcError:  # which the view's own check reports
-            return
-        view.target.try_sample(Found([], [], columns))
-        yield ok(f"`{spec.name}` has no rows yet, and the types of its columns suit the mapping.")
 
 
 def _index(client: SearchClient, spec: SearchViewSpec) -> Iterator[Finding]:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from cdc.apply.views.found import Found
 from cdc.apply.views.keys import KeyType
 from cdc.apply.views.spec import ViewSpec
-from cdc.apply.views.view import View, is_canonical, isolating
+from cdc.apply.views.view import View, is_canonical
 from cdc.config.declarations import Pipeline, TablePattern
 from cdc.errors import CdcError
 from cdc.mysql.database import quote_name
@@ -31,8 +32,22 @@ def check_view(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
 def _probe(view: View) -> Iterator[Finding]:
     view.probe()
     yield ok(f"`{view.spec.name}`: MySQL accepts its query.")
-    for found in isolating(next(view.source.keys.walk(), []), view.source.read, {}):
-        view.target.try_sample(found)
+    view.target.try_sample(_some_rows(view))
+
+
+def _some_rows(view: View) -> Found:
+    """Those of the first keys. With none, the types of the columns are all there is to try."""
+    source = view.source
+    view.target.prepare_to_render()
+    parts = list(view.in_parts(next(source.keys.walk(), []), source.read, {}))
+    if not parts:
+        return Found([], [], source.select(source.query.for_no_key()).by_name())
+    columns = {}
+    for name, column in parts[0].columns.items():
+        raw = [value for part in parts for value in part.columns[name].raw]
+        columns[name] = column._replace(raw=raw, has_nulls=None in raw)
+    keys = [key for part in parts for key in part.keys]
+    return Found(keys, keys, columns)
 
 
 def _unwatched(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:
@@ -65,7 +80,7 @@ def _scans(view: View) -> Iterator[Finding]:
         return [step for step in steps if not step["possible_keys"]]
 
     for join in spec.join:
-        if unindexed(source.joined_to(join, [_sample(source.type_of_join(join))])):
+        if unindexed(source.joined_to(join, [_sample(source.values_of(join).kind)])):
             yield _index_advice(spec, f"each change to {join.table}", spec.table, join.via)
     if spec.refresh_at:
         steps = unindexed(source.due_between("2000-01-01", "2000-01-01"))

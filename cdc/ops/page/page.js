@@ -4,7 +4,7 @@ const REFRESH_MS = 2000;
 const ANSWER_MS = 8000;
 const SLOW_SECONDS = 30;
 const LONG_QUEUE = 10000;
-const TONES = { working: "good", standby: "", starting: "warn", waiting: "bad" };
+const TONES = { working: "good", standby: "", starting: "warn", waiting: "bad", failed: "bad" };
 
 const byId = (id) => document.getElementById(id);
 const count = (number) => (number == null ? "–" : Math.round(number).toLocaleString("en"));
@@ -49,12 +49,12 @@ function showState(text, tone) {
 }
 
 function showHeader({ name, time, daemon, binlog, broker }) {
-  const waiting = daemon.parts.filter((part) => part.state === "waiting");
+  const waiting = daemon.parts.filter((part) => TONES[part.state] === "bad");
   byId("name").textContent = name;
   const uptime = duration((Date.parse(time) - Date.parse(daemon.started)) / 1000);
   byId("about").textContent = `${binlog.position ?? "no position yet"} · up ${uptime} · version ${daemon.version}`;
   if (daemon.ready) showState("ready", "good");
-  else if (waiting.length) showState("waiting", "bad");
+  else if (waiting.length) showState(waiting.some((part) => part.state === "failed") ? "failed" : "waiting", "bad");
   else showState(daemon.parts.some((part) => part.state === "starting") ? "starting" : "standby", "warn");
   const alerts = new Set([...waiting.map((part) => part.waiting_for), binlog.problem, broker.problem]);
   if (daemon.reload_failed) alerts.add("The last reload was refused, so the old listeners are still running.");

@@ -1,0 +1,98 @@
+"""Tells a key whose query fails from a query that fails for every key.
+
+No list of errors can: the same one comes from a huge row and from a full disk. So a key is to blame only
+if it fails alone, twice, while the query works for another key before and after.
+"""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import TypeVar
+
+from cdc.apply.views.paging import KEY_SECONDS
+from cdc.apply.views.source import PageOverrun, QueryFailed, Source
+from cdc.apply.views.table_keys import Span, TableKeys
+from cdc.apply.views.target import Rejected
+from cdc.job import beat
+
+T = TypeVar("T")
+
+_NEIGHBOURS_TRIED = 20
+
+
+class Isolation:
+    """`values` are those of the column that keys come from. `trial` asks about some, and changes nothing."""
+
+    def __init__(self, source: Source, values: TableKeys, trial: Callable[[list[str]], object]) -> None:
+        self._source, self._values, self._trial = source, values, trial
+        self._witness: list[str] = []  # the last that worked
+
+    def in_parts(
+        self, keys: list[str], work: Callable[[list[str]], Iterable[T]], rejected: Rejected
+    ) -> Iterator[T]:
+        """What `work` gives for all of the keys but those to blame, which go to `rejected`."""
+        parts = [keys] if keys else []
+        while parts:
+            part = parts.pop()
+            beat()
+            try:
+                yield from work(part)
+            except QueryFailed as failure:
+                if part is keys:
+                    self._source.field_names()  # if this fails too, no key is to blame
+                    if isinstance(keys, Span):
+                        part = keys = self._values.within(keys)
+                if len(part) == 1:
+                    yield from self._alone(part[0], keys, work, failure, rejected)
+                elif isinstance(failure, PageOverrun):
+                    # What is still to do was cut before this was known.
+                    rest = list(chain(part, *reversed(parts)))
+                    parts = _cut(rest, min(self._source.page_size.keys, len(part) // 2))
+                else:
+                    parts += _cut(part, (len(part) + 1) // 2)
+
+    def _alone(
+        self,
+        key: str,
+        neighbours: Sequence[str],
+        work: Callable[[list[str]], Iterable[T]],
+        failure: QueryFailed,
+        rejected: Rejected,
+    ) -> Iterator[T]:
+        with self._source.patiently():
+            self._require_witness(key, neighbours, failure)
+            try:
+                yield from work([key])
+            except QueryFailed as again:
+                self._require_witness(key, neighbours, again)
+                rejected[key] = f"the view {again.problem} {again.hint}"
+
+    def _require_witness(self, key: str, neighbours: Sequence[str], failure: QueryFailed) -> None:
+        """Raise unless the query works for another key that has a row, or there is no such key."""
+        deadline, tried = time.monotonic() + KEY_SECONDS, {key}
+        for other in self._candidates(neighbours):
+            if other not in tried and time.monotonic() < deadline:
+                tried.add(other)
+                beat()
+                with suppress(QueryFailed):
+                    self._trial([other])
+                    self._witness = [other]
+                    return
+        if len(tried) > 1:
+            problem = f"{failure.problem} So it is for the key {key!r}, and for each other that was tried."
+            raise QueryFailed(self._source.spec, problem, failure.hint or "")
+
+    def _candidates(self, neighbours: Sequence[str]) -> Iterator[str]:
+        yield from self._values.existing(self._witness)
+        yield from self._values.spread()
+        with suppress(QueryFailed):  # one of them may be no value that the column can hold
+            yield from self._values.existing(
+                random.sample(neighbours, min(len(neighbours), _NEIGHBOURS_TRIED))
+            )
+
+
+def _cut(keys: list[str], size: int) -> list[list[str]]:
+    """The last part first."""
+    return [keys[start : start + size] for start in reversed(range(0, len(keys), max(size, 1)))]
