@@ -79,7 +79,7 @@ def _outdated(queues: Queues, queue: str) -> DeclaredQueue | None:
     declared = describe_queue(queues.link, queue) if counts else None
     if not (counts and declared and is_outdated(queues, queue, declared)):
         return None
-    # cdc never subscribes to dead letters, so this is a user's program, which would lose its queue.
+    # A program that reads the dead letters would lose its queue, and a classic one can wait.
     return None if declared.kind == "classic" and counts[1] else declared
 
 

@@ -1,12 +1,10 @@
 """Messages that can never succeed, parked with their reason in the pipeline's own durable queue."""
 
-import time
+import sys
 import uuid
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cached_property, partial
-from itertools import islice
+from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -17,12 +15,14 @@ from cdc.broker.link import Link
 from cdc.broker.queues import Queues, dead_letter_queue
 from cdc.broker.redelivery import RENEWED_AFTER, renew
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError, OperatorNeeded, Outage
+from cdc.errors import CdcError, OperatorNeeded
 from cdc.message import Message, Route
 
 FORMAT = 1
 _LOGGED_KEY_CHARACTERS = 200
-_SETTLING_SECONDS, _POLL_SECONDS = 10, 0.02
+_LARGEST_PREFETCH = 65_535
+_ARRIVAL_SECONDS = 5
+_SETTLING_ROUND_TRIPS = 3
 
 
 class DeadLetter(msgspec.Struct, kw_only=True, dict=True):
@@ -81,7 +81,7 @@ class DeadLetters:
     def __init__(self, pipeline: Pipeline) -> None:
         self.link = Link(pipeline.settings.rabbitmq, "dead letters")
         self._queues = Queues(self.link, pipeline)
-        self._inbox = Inbox(self.link, [], prefetch=0)
+        self._inbox = Inbox(self.link, [], _LARGEST_PREFETCH)
         self._has_removed = False
         self._current: list[Delivery] = []
         self._ready_for_retries: set[str] = set()
@@ -90,14 +90,15 @@ class DeadLetters:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self.link, suppress(Outage):
-            self._wait_for_removals()
+        with self.link:
+            if self._has_removed and not self.link.failure:
+                self._wait_for_removals()
 
     def matching(self, ids: Collection[str], source: str | None) -> Iterator[DeadLetter]:
         """Oldest first. Only those there now: a retried one may be parked again while this runs."""
-        # A quorum queue takes fetched messages back in any order, and a copy that was cut short leaves two.
+        # Copying changes the order in the queue, and leaves two of a letter if it is cut short.
         copies: dict[bytes, list[Delivery]] = {}
-        for delivery in self._fetch_all():
+        for delivery in self._take_all():
             copies.setdefault(delivery.body, []).append(delivery)
         letters = [(_decode(each[0]), each) for each in copies.values()]
         for letter, self._current in sorted(letters, key=lambda each: each[0].time):
@@ -118,30 +119,45 @@ class DeadLetters:
             self._inbox.acknowledge(delivery, and_earlier=False)
 
     def _wait_for_removals(self) -> None:
-        """A quorum queue forgets the acknowledgements that it has yet to store when the link closes.
+        """A busy channel holds acknowledgements back from a quorum queue, and forgets them if it closes.
 
-        It counts each fetched message as a consumer until then. So may another listing, hence the deadline.
+        It passes them on once the queue has caught up, and a fetch is answered only after that.
         """
-        deadline = time.monotonic() + _SETTLING_SECONDS
-        while self._has_removed and time.monotonic() < deadline:
-            _, consumers = self._queues.inspect(self._queues.dead_letters) or (0, 0)
-            if consumers <= self._inbox.unacknowledged():
-                return
-            time.sleep(_POLL_SECONDS)
+        for _ in range(_SETTLING_ROUND_TRIPS):
+            self._inbox.fetch(self._queues.dead_letters)
 
-    def _fetch_all(self) -> list[Delivery]:
-        convert_outdated(self._queues, [self._queues.dead_letters])
-        deliveries = self._fetch_ready()
-        # Each listing counts as a delivery, and a policy can put a limit even on this queue.
-        if renew(self.link, self._inbox, [each for each in deliveries if each.redeliveries >= RENEWED_AFTER]):
-            self._has_removed = True
-            return [each for each in deliveries if each.redeliveries < RENEWED_AFTER] + self._fetch_ready()
-        return deliveries
-
-    def _fetch_ready(self) -> list[Delivery]:
+    def _take_all(self) -> list[Delivery]:
         queue = self._queues.dead_letters
-        count, _ = self._queues.inspect(queue) or (0, 0)
-        return list(islice(iter(partial(self._inbox.fetch, queue), None), count))
+        convert_outdated(self._queues, [queue])
+        if not (count := self._ready()):
+            return []
+        # Not fetched one by one: that slows a quorum queue down with each that is unacknowledged.
+        for _ in range(count // _LARGEST_PREFETCH + 1):
+            self._inbox.consume(queue)
+        deliveries: list[Delivery] = []
+        while len(deliveries) < count and (arrived := self._take()):
+            deliveries += arrived
+        # Each listing counts as a delivery, and a policy can put a limit even on this queue.
+        worn = [each for each in deliveries if each.redeliveries >= RENEWED_AFTER]
+        if renew(self.link, self._inbox, worn):
+            self._has_removed = True
+            deliveries = [each for each in deliveries if each.redeliveries < RENEWED_AFTER]
+            awaited = {each.body for each in worn}
+            while awaited and (arrived := self._take()):
+                deliveries += arrived
+                awaited -= {each.body for each in arrived}
+        self._inbox.cancel()
+        return deliveries + self._inbox.take(sys.maxsize, 0)
+
+    def _take(self) -> list[Delivery]:
+        """Empty if another command has taken the rest."""
+        while not (arrived := self._inbox.take(sys.maxsize, _ARRIVAL_SECONDS)) and self._ready():
+            pass
+        return arrived
+
+    def _ready(self) -> int:
+        count, _ = self._queues.inspect(self._queues.dead_letters) or (0, 0)
+        return count
 
 
 def _decode(delivery: Delivery) -> DeadLetter:

@@ -39,7 +39,7 @@ class Inbox:
         self._arrived: deque[Delivery] = deque()
         self._last_tag = self._acknowledged = 0
         if job := this_threads_job.get():
-            job.messages_in_hand = self.unacknowledged
+            job.messages_in_hand = self._in_hand
         self._channel = channel = Channel(link)
         link.soon(partial(channel.pika.add_on_cancel_callback, link.notifying(self._on_cancelled)))
         on_empty = link.notifying(self._on_empty)
@@ -50,6 +50,11 @@ class Inbox:
 
     def consume(self, queue: str) -> None:
         self._channel.request(self._channel.pika.basic_consume, queue, partial(self._on_delivery, queue))
+
+    def cancel(self) -> None:
+        """Stop consuming. What was delivered can still be acknowledged."""
+        for consumer in self._channel.pika.consumer_tags:
+            self._channel.request(self._channel.pika.basic_cancel, consumer)
 
     def take(self, most: int, timeout: float) -> list[Delivery]:
         """Whatever has arrived, as soon as anything has. Empty after `timeout`."""
@@ -76,7 +81,7 @@ class Inbox:
     def close(self) -> None:
         self._channel.close()
 
-    def unacknowledged(self) -> int:
+    def _in_hand(self) -> int:
         return 0 if self._link.failure else max(self._last_tag - self._acknowledged, 0)
 
     def _on_delivery(self, queue: str, channel: object, method: Any, properties: Any, body: bytes) -> None:
