@@ -87,7 +87,7 @@ class FolderStore(Store):
 
 
 def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW, FILE_MODE)
+    return os.open(path, flags, FILE_MODE)
 
 
 @contextmanager
