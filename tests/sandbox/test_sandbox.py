@@ -80,7 +80,8 @@ def test_a_killed_server_returns_with_its_data(mysql, database):
     assert mysql.execute(f"SELECT name FROM {database}.t") == [("畅购🛒",)]
 
 
-def test_the_cdc_account_has_only_the_documented_grants(mysql):
+def test_the_cdc_account_has_only_the_documented_grants(new_mysql):
+    mysql = new_mysql()  # other tests add grants on the shared server
     with mysql.connect(user="cdc", password="cdc") as connection, connection.cursor() as cursor:
         cursor.execute("SHOW GRANTS")
         grant = "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO `cdc`@`%`"
