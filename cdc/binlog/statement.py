@@ -104,12 +104,8 @@ def _parse(cursor: Cursor, position: Position) -> Statement:
 
 
 def _may_be_rewritten(text: bytes) -> bool:
-    """A dump always has the engine and character set. The server has them only where the user gave them."""
     layout = _LAID_OUT_BY_SERVER.match(text)
-    if not (layout and text.startswith((b"`", b'"'), layout.end())):
-        return False
-    is_like_a_dump = b" ENGINE=" in text and b" DEFAULT CHARSET=" in text
-    return not is_like_a_dump or b"my_row_id" in text or text.endswith(b" START TRANSACTION")
+    return bool(layout and text.startswith((b"`", b'"'), layout.end()))
 
 
 def _read_status(cursor: Cursor) -> tuple[dict[int, int], list[str]]:

@@ -19,7 +19,7 @@ _SIZES = re.compile(r"\w+\((\d+)(?:,(\d+))?\)")
 
 _DATABASES = "SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA"
 _TABLES = """
-    SELECT TABLE_NAME, TABLE_TYPE, TABLE_COLLATION, ENGINE, CREATE_OPTIONS
+    SELECT TABLE_NAME, TABLE_TYPE, TABLE_COLLATION, ENGINE
     FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_TYPE NOT LIKE '%%VIEW'"""
 _COLUMNS = """
     SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, IS_NULLABLE,
@@ -30,6 +30,9 @@ _COLUMNS = """
 _UNIQUE_KEYS = """
     SELECT TABLE_NAME, SEQ_IN_INDEX, INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS
     WHERE TABLE_SCHEMA = %s AND TABLE_NAME IN %s AND NON_UNIQUE = 0"""
+_PARTITIONED = """
+    SELECT DISTINCT TABLE_NAME FROM information_schema.PARTITIONS
+    WHERE TABLE_SCHEMA = %s AND TABLE_NAME IN %s AND PARTITION_NAME IS NOT NULL"""
 _LOCKED_TABLES = """
     SELECT OBJECT_SCHEMA, OBJECT_NAME FROM performance_schema.metadata_locks
     WHERE OBJECT_TYPE = 'TABLE' AND LOCK_TYPE = 'EXCLUSIVE' AND LOCK_STATUS = 'GRANTED'"""
@@ -113,7 +116,9 @@ def _read_batch(
             keys[table].append(name)
         else:
             with_unique_key.add(table)
-    for table, kind, collation, engine, options in listed:
+    # It is slow to ask, and matters only beside that column.
+    partitioned = set(database.query(_PARTITIONED, [db, list(row_ids)]) if row_ids else ())
+    for table, kind, collation, engine in listed:
         if table in columns:  # else dropped meanwhile, or damaged
             row_end = periods[table].get("end", IMPLICIT_ROW_END) if kind == "SYSTEM VERSIONED" else None
             yield (
@@ -127,7 +132,7 @@ def _read_batch(
                     row_start=periods[table].get("start"),
                     row_id=row_ids.get(table),
                     innodb=engine == "InnoDB",
-                    partitioned="partitioned" in (options or ""),
+                    partitioned=(table,) in partitioned,
                     confirmed=True,
                 ),
             )

@@ -168,7 +168,9 @@ def _defined(
 ) -> Column:
     column = clause.column
     if column.type in CHARACTER_TYPES:
-        charset = "binary" if column.charset == "binary" else convert_to or column.charset or table_charset
+        charset = column.charset or table_charset
+        if convert_to and charset != "binary" and not clause.follows_table:
+            charset = convert_to
         if charset is None:
             raise Uncertain
         labels = tuple(stored_label(label, charset, edits.dialect) for label in clause.labels)

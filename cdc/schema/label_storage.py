@@ -40,7 +40,8 @@ def converted_labels(
 def _decoded(raw: bytes | None, charset: str) -> str | None:
     with suppress(UnicodeDecodeError):
         if raw is not None:
-            return raw.decode() if charset == "binary" else text_decoder(charset)(raw)
+            text = raw.decode() if charset == "binary" else text_decoder(charset)(raw)
+            return text if charset != "utf8mb3" or as_stored(charset, text) == text else None
     return None
 
 

@@ -36,8 +36,8 @@ def read_labels(database: Database, table: str, column: Column, declared: str) -
             labels.append(_ask(database, table, column, index))
         else:
             labels.append(_ESCAPE.sub(lambda match: match[1] or _ESCAPED.get(match[2], match[2]), text))
-    # MySQL 5.7 cuts the list short at a binary label that utf8mb3 cannot hold.
-    return tuple(labels) if declared.endswith("')") or column.charset else (*labels, None)
+    # MySQL 5.7 cuts the list short at a label that utf8mb3 cannot hold.
+    return tuple(labels) if declared.endswith("')") else (*labels, None)
 
 
 def _ask(database: Database, table: str, column: Column, index: int) -> str | None:

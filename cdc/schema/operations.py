@@ -29,6 +29,7 @@ class ColumnClause:
     column: Column  # of a character type with no charset: the table's applies
     labels: tuple[Label, ...] = ()
     names_charset: bool = False  # and its type does not merely imply one
+    follows_table: bool = False  # MariaDB gives it the table's character set, even beside CONVERT TO
     text_characters: int | None = None  # the n of TEXT(n)
     replaces: str | None = None
     only_renames: bool = False

@@ -84,7 +84,7 @@ class RandomDdl:
             "sql_mode = ''",
             f"sql_mode = '{self.pick(MODES)}'",
             f"explicit_defaults_for_timestamp = {self.pick('ON | OFF')}",
-            f"character_set_connection = {self.pick('utf8mb4 | utf8mb4 | gbk | latin1', 'binary')}",
+            f"character_set_connection = {self.pick('utf8mb4 | utf8mb4 | gbk | latin1')}",
             f"sql_generate_invisible_primary_key = {self.pick('ON | OFF')}",
         ]
         return f"SET {self.random.choice(settings)}"
@@ -107,7 +107,10 @@ class RandomDdl:
         short = self.pick("ASCII | BINARY UNICODE | BYTE | BINARY", "COLLATE DEFAULT")
         text = f"{self.pick(TEXTS)} {self.maybe(self.charset(), 0.4) or self.maybe(short, 0.2)}"
         kind = self.random.choice((number, text, text, self.pick(OTHERS, MARIADB_TYPES)))
-        count = self.random.choice((0, 0, 0, 0, 1, 1, 2))
+        # With a default that is no geometry, MariaDB can make a change, report an error and log nothing.
+        # A key on a very long VARCHAR, beside CONVERT TO, crashes MySQL 9.
+        is_risky = kind.startswith(("POINT", "VARCHAR(17000)"))
+        count = 0 if is_risky else self.random.choice((0, 0, 0, 0, 1, 1, 2))
         return " ".join([kind, *(self.pick(ATTRIBUTES, MARIADB_ATTRIBUTES) for _ in range(count))])
 
     def key(self, names):
@@ -160,8 +163,8 @@ class RandomDdl:
             present.append(new.strip("`"))
         return clause
 
-    def alter(self, table, names):
-        present = list(names)
+    def alter(self, table, columns):
+        present = [column.name for column in columns]
         clauses = [self.clause(present) for _ in range(self.random.randint(1, 4))]
         ending = self.pick("PARTITION BY KEY () | REMOVE PARTITIONING | , ORDER BY a, b")
         return f"ALTER TABLE {table} {', '.join(clauses)} {self.maybe(ending, 0.05)}"

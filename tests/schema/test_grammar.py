@@ -52,7 +52,7 @@ def test_tracked_tables_equal_the_catalog_after_random_ddl(mysql_flavor, cleanup
         if before is Missing.ABSENT:
             sql = ddl.create("t")
         else:
-            sql = "DROP TABLE t" if is_spent else ddl.alter("t", [column.name for column in before.columns])
+            sql = "DROP TABLE t" if is_spent else ddl.alter("t", before.columns)
         try:
             session.run(sql)
         except pymysql.DatabaseError:

@@ -96,7 +96,9 @@ class Workload:
         literals = self.literals[table] = {}
         columns = ["id INT PRIMARY KEY", "touches INT DEFAULT 0"]
         columns += [self.new_column(literals) for _ in range(self.random.randint(1, 6))]
-        options = [self.default_charset() for _ in range(self.random.randint(0, 1 + self.mysql_5))]
+        options = [self.random.choice(("", self.default_charset()))]
+        if (self.mariadb or self.mysql_5) and self.random.random() < 0.3:
+            options.append("COLLATE DEFAULT")
         sql = "{}"
         # Half the tables get columns that the server keeps.
         if self.random.random() < 0.5 and not self.mysql_5:

@@ -44,7 +44,7 @@ _TYPE_PHRASES = {
 }
 _CHARSET_WORDS = {"ASCII": "latin1", "UNICODE": "ucs2", "BYTE": "binary"}
 _IDLE_WORDS = (
-    "SIGNED", "BINARY", "VIRTUAL", "STORED", "PERSISTENT", "GENERATED ALWAYS", "ENABLE",
+    "SIGNED", "VIRTUAL", "STORED", "PERSISTENT", "GENERATED ALWAYS", "ENABLE",
     "ENFORCED", "NOT ENFORCED", "NOT SECONDARY", "WITHOUT SYSTEM VERSIONING",
 )  # fmt: skip
 _IDLE_SETTINGS = (
@@ -174,7 +174,9 @@ def _label(cursor: Cursor, statement: Statement) -> Label:
     if statement.may_be_rewritten:
         # The server writes with escapes and in utf8mb3, whatever the session's settings.
         is_escaped = "\\" in token.text and statement.sql_mode & NO_BACKSLASH_ESCAPES
-        if is_escaped or not (token.text.isascii() or client == connection != "binary"):
+        if is_escaped or not (
+            token.text.isascii() or (client.startswith("utf8") and connection.startswith("utf8"))
+        ):
             return Label(None, None)
         return Label(token.text, token.text.encode(), may_be_masked="?" in token.text)
     if "binary" not in (client, connection):
@@ -202,6 +204,9 @@ def _parse_attribute(cursor: Cursor, clause: ColumnClause, session: Session) -> 
         return _collated(clause, None if charset == UNCHANGED else charset)
     if cursor.word in _CHARSET_WORDS:
         return _collated(clause, _CHARSET_WORDS[cursor.take().word])
+    if cursor.accept("BINARY"):  # a collation that fits any character set
+        clause.follows_table = session.dialect.mariadb and clause.column.charset is None
+        return None
     if cursor.accept("AUTO_INCREMENT"):
         clause.auto_increment = True
     elif cursor.accept("SERIAL DEFAULT VALUE"):
@@ -225,7 +230,7 @@ def _collated(clause: ColumnClause, charset: str | None) -> dict[str, object]:
     is_national = column.charset == "utf8mb3"
     if charset is None and (clause.names_charset or is_national):
         return {}
-    clause.names_charset = charset is not None
+    clause.names_charset, clause.follows_table = charset is not None, charset is None
     return {"type": TEXT_TWINS.get(column.type, column.type), "charset": charset}
 
 

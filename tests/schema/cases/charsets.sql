@@ -57,6 +57,9 @@ ALTER TABLE ddl_2.t CONVERT TO CHARSET DEFAULT;
 -- MariaDB lets a collation make text of any string
 -- on: mariadb-10.11
 CREATE TABLE t (a BLOB COLLATE latin1_bin, b VARBINARY(3) COLLATE uca1400_ai_ci, c JSON COLLATE gbk_bin);
+ALTER TABLE t CONVERT TO CHARSET gbk, DEFAULT CHARSET utf8, ADD d TEXT COLLATE DEFAULT, ADD e TEXT,
+  ADD g TEXT BINARY;
+ALTER TABLE t CONVERT TO CHARSET latin1, DEFAULT CHARSET binary, ADD f TEXT;
 
 -- Labels pass through the connection's character set
 SET sql_mode = '', character_set_connection = latin1;

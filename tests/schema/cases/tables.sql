@@ -92,11 +92,13 @@ CREATE TABLE `t` (
 /*!50001 CREATE ALGORITHM=UNDEFINED */ /*!50013 SQL SECURITY DEFINER */ /*!50001 VIEW `v` AS select 1 AS `id` */;
 -- effects:
 
--- A dump's labels are as it says, and those of a definition that the server wrote may not be
+-- Labels in a dump, and in a definition that the server wrote
+SET character_set_client = utf8;
 CREATE TABLE `t` (
-  `a` enum('?','x')
+  `a` enum('男','x')
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4;
-CREATE TABLE u (a ENUM('😀', 'x')) SELECT '😀' AS a;
+SET NAMES utf8mb4;
+CREATE TABLE u (a ENUM('😀', 'x')) ENGINE InnoDB CHARSET utf8mb4 SELECT '😀' AS a;
 -- catalog
 
 -- Comments, case and quoting
