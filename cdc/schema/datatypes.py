@@ -31,7 +31,7 @@ ALIASES = {
 }  # fmt: skip
 
 _TEXT_BYTES = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1, "longtext": 2**32 - 1}
-_MAX_VARCHAR_BYTES = 2**16 - 4  # above this the server refuses it, or makes it a TEXT
+_MAX_VARCHAR_BYTES = 2**16 - 3  # one less on MariaDB
 _MAX_FLOAT_PRECISION = 24
 
 
@@ -62,10 +62,10 @@ def sized(column: Column, sizes: Sequence[int]) -> Column:
     return column
 
 
-def in_charset(column: Column, charset: str, text_characters: int | None = None) -> Column:
+def in_charset(column: Column, charset: str, text_characters: int | None, mariadb: bool = False) -> Column:
     """A column of a character type, given its character set. `text_characters` is the n of TEXT(n)."""
     width = widest_character(charset)
-    if column.type == "varchar" and (column.length or 0) * width > _MAX_VARCHAR_BYTES:
+    if column.type == "varchar" and (column.length or 0) * width > _MAX_VARCHAR_BYTES - mariadb:
         text_characters = column.length  # outside strict mode the server makes it a TEXT
     if text_characters is not None:
         fitting = (kind for kind, size in _TEXT_BYTES.items() if text_characters * width <= size)
@@ -75,11 +75,11 @@ def in_charset(column: Column, charset: str, text_characters: int | None = None)
     return replace(column, charset=charset)
 
 
-def converted(column: Column, charset: str) -> Column:
+def converted(column: Column, charset: str, mariadb: bool) -> Column:
     """After CONVERT TO, which widens a TEXT so that it holds as many characters as before."""
     if column.charset is None:
         return column
-    return in_charset(column, charset, _capacity(column) if column.type in _TEXT_BYTES else None)
+    return in_charset(column, charset, _capacity(column) if column.type in _TEXT_BYTES else None, mariadb)
 
 
 def sized_after(old: Column, column: Column) -> Column:

@@ -174,7 +174,9 @@ def _defined(
         if charset is None:
             raise Uncertain
         labels = tuple(stored_label(label, charset, edits.dialect) for label in clause.labels)
-        column = in_charset(replace(column, labels=labels), charset, clause.text_characters)
+        column = in_charset(
+            replace(column, labels=labels), charset, clause.text_characters, edits.dialect.mariadb
+        )
     is_sized = clause.text_characters is not None
     if old and convert_to and edits.dialect.mysql_8 and not (is_sized or clause.column.type == "varchar"):
         return sized_after(old, column)
@@ -185,7 +187,7 @@ def _converted(old: Column, edits: Edits, charset: str) -> Column:
     if old.charset is None:
         return old
     labels = converted_labels(old.labels, old.charset, charset, edits.dialect)
-    column = converted(replace(old, labels=labels), charset)
+    column = converted(replace(old, labels=labels), charset, edits.dialect.mariadb)
     return sized_after(old, column) if edits.dialect.mysql_8 else column
 
 
