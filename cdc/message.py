@@ -13,6 +13,7 @@ class Route(msgspec.Struct, frozen=True, cache_hash=True):
     content_type: str = "text/plain"
     headers: tuple[tuple[str, str | int | bool], ...] = ()
     mandatory: bool = True  # False lets the broker drop what no queue is bound to
+    is_key_computed: bool = False  # a plugin made the routing key, perhaps of a row's values
 
 
 # Route, body and message id. A plain tuple, because one is built for every change.

@@ -63,6 +63,7 @@ class Publisher:
         self._on_confirmed = on_confirmed
         self._extra_headers = extra_headers or {}
         self._confirms = Confirms()
+        self._exchanges_with_computed_keys: set[str] = set()
         self._channel = channel = Channel(link)
         self._encoded = lru_cache(4096)(self._encode_route)
         link.soon(partial(channel.pika.add_on_return_callback, link.notifying(self._on_returned)))
@@ -137,6 +138,8 @@ class Publisher:
         return b"".join(parts)
 
     def _encode_route(self, route: Route) -> tuple[bytes, bytes, int]:
+        if route.is_key_computed:
+            self._exchanges_with_computed_keys.add(route.exchange)
         publish = spec.Basic.Publish(
             exchange=route.exchange, routing_key=route.routing_key, mandatory=route.mandatory
         )
@@ -166,9 +169,12 @@ class Publisher:
         else:
             self._give_up("refused a message (nack).", "Look for a queue that is full or has no leader.")
 
-    def _on_returned(self, channel: object, returned: Any, properties: object, body: bytes) -> None:
+    def _on_returned(self, channel: object, returned: Any, properties: Any, body: bytes) -> None:
+        subject = f"routing key `{returned.routing_key}`"
+        if returned.exchange in self._exchanges_with_computed_keys:
+            subject = f"message `{properties.message_id}`"
         self._give_up(
-            f"has no queue for exchange `{returned.exchange}`, routing key `{returned.routing_key}`.",
+            f"has no queue for exchange `{returned.exchange}`, {subject}.",
             "If this lasts, bind a queue there: name it in the listener's `queues`.",
         )
 

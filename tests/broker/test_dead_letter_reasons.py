@@ -78,3 +78,21 @@ def test_an_http_servers_own_words_are_not_logged(project, broker, cleanup):
     broker.publish("q", "1")
     daemon.wait_for_log("answered 422")
     assert "secret" not in all_that_is_shown(project, daemon)
+
+
+def test_a_routing_key_that_a_plugin_made_is_not_logged(project, mysql, database, broker):
+    mysql.execute(f"CREATE TABLE {database}.t (id INT PRIMARY KEY, phone TEXT)")
+    project.listeners(
+        f"""
+        from cdc import Message, listener
+
+        @listener(table="{database}.t", exchange="calls", exchange_type="topic")
+        def calls(change):
+            return Message("", routing_key=change.row["phone"])
+        """,
+        "plugin.py",
+    )
+    daemon = project.start()
+    mysql.execute(f"INSERT INTO {database}.t VALUES (1, 'secret')")
+    daemon.wait_for_log("has no queue for exchange `calls`")
+    assert "secret" not in all_that_is_shown(project, daemon)

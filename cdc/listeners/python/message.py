@@ -74,7 +74,8 @@ def _redirected(route: Route, message: Message) -> Route:
     if message.routing_key is not None:
         if not route.exchange:
             raise Unsendable("its message has a `routing_key`, which goes with `exchange`, not with `queue`")
-        route = replace(route, routing_key=_short_text(message.routing_key, "routing key"))
+        routing_key = _short_text(message.routing_key, "routing key")
+        route = replace(route, routing_key=routing_key, is_key_computed=True)
     if message.content_type is not None:
         route = replace(route, content_type=_short_text(message.content_type, "content type"))
     return replace(route, headers=_headers(message.headers)) if message.headers else route

@@ -13,7 +13,7 @@ from cdc.config.settings import Settings
 from cdc.errors import CdcError
 from cdc.job import Job
 from cdc.ops.status.report import Error
-from cdc.state.folder import FolderStore, state_folder
+from cdc.state.folder import FolderStore, restrict_to_owner, state_folder
 from cdc.state.store import Document
 
 _KEPT = 10
@@ -26,6 +26,7 @@ class _Stored(Document):
 
 class ErrorLog:
     def __init__(self, settings: Settings, only: Sequence[str]) -> None:
+        restrict_to_owner(state_folder(settings))  # a worker may write nothing there for months
         self.errors = stored_errors(settings)
         self._store = FolderStore(state_folder(settings))
         # Processes that run different parts may share the folder.
