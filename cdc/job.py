@@ -44,6 +44,7 @@ class Job:
         self.stopping = stopping or threading.Event()
         self.state: State = "starting"
         self.waiting_for: str | None = None
+        self.failure: Failure | None = None  # while that is its state
         self.last_beat = time.monotonic()
         self.problems: deque[Problem] = deque(maxlen=10)
         self.retries = 0
@@ -62,6 +63,7 @@ class Job:
         if self.state != "working":
             log.info("resumed" if self.state in ("waiting", "failed") else "working", job=self.name)
             self.state, self.waiting_for, self._working_since = "working", None, self.last_beat
+            self.failure = None
 
     def standing_by(self, reason: str) -> None:
         self.beat()
@@ -72,7 +74,8 @@ class Job:
     def waiting(self, outage: Outage) -> None:
         """Say what the job waits for: at once, then now and again."""
         self.beat()
-        state: State = "failed" if isinstance(outage, Failure) else "waiting"
+        self.failure = outage if isinstance(outage, Failure) else None
+        state: State = "failed" if self.failure else "waiting"
         if self.waiting_for != outage.message or self.last_beat - self._last_reminder > _REMINDER_SECONDS:
             self._last_reminder = self.last_beat
             self.note(outage)

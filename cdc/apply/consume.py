@@ -6,9 +6,10 @@ hand leaves it to the broker to deliver again.
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from cdc.apply import metrics
 from cdc.broker.dead_letters import DeadLetter
@@ -18,9 +19,11 @@ from cdc.broker.publisher import Publisher
 from cdc.broker.redelivery import subscribe
 from cdc.broker.topology import Topology
 from cdc.config.declarations import ConsumerSpec, Pipeline
-from cdc.errors import CdcError, Outage, Stopped
+from cdc.errors import CdcError, Failure, Outage, Stopped
 from cdc.job import Job
 from cdc.message import Message
+
+T = TypeVar("T")
 
 MAX_KEY_BYTES = 4096
 _IDLE_SECONDS = 0.5
@@ -86,6 +89,10 @@ class Consumer(ABC):
         """Work that no message asks for. Called between batches; returns the seconds until it is due."""
         return _IDLE_SECONDS
 
+    def failure_elsewhere(self) -> Failure | None:
+        """Of work that it does on another thread, to be shown as its own."""
+        return None
+
     def declare(self, topology: Topology) -> None:
         if (missing := topology.declare(self.queues)) and self.has_consumed:
             self.report_gap(missing)
@@ -97,7 +104,11 @@ class Consumer(ABC):
     def publish(self, messages: Sequence[Message]) -> None:
         """Returns once the broker has confirmed them."""
         self._publisher = self._publisher or Publisher(self._link)
-        self._publisher.publish_and_wait(messages)
+        try:
+            self._publisher.publish_and_wait(messages)
+        except CdcError:
+            self._publisher = None  # it confirms nothing more
+            raise
 
     def park(self, letters: list[DeadLetter]) -> None:
         if letters:
@@ -129,10 +140,10 @@ class Consumer(ABC):
         tick_at = 0.0
         while not self.job.stopping.is_set():
             if time.monotonic() >= tick_at:
-                pause = self.job.outlast_outages(self.tick, _is_not_the_broker)
+                pause = self._until_it_works(self.tick)
                 tick_at = time.monotonic() + pause
-            if postponed.outage:
-                self.job.waiting(postponed.outage)
+            if outage := postponed.outage or self.failure_elsewhere():
+                self.job.waiting(outage)
             else:
                 self.job.working()
             wait = min(_IDLE_SECONDS, min(tick_at, postponed.due_at) - time.monotonic())
@@ -145,7 +156,7 @@ class Consumer(ABC):
 
     def _settle(self, inbox: Inbox, deliveries: list[Delivery], postponed: "_Postponed") -> None:
         with metrics.BATCH_SECONDS.labels(self.name).time():
-            batch = self.job.outlast_outages(partial(self._attempt, deliveries), _is_not_the_broker)
+            batch = self._until_it_works(partial(self._attempt, deliveries))
             self.park(batch.dead)
             postponed.add(batch)
             if postponed.deliveries:
@@ -157,9 +168,18 @@ class Consumer(ABC):
                 inbox.acknowledge(max(deliveries, key=lambda delivery: delivery.tag), and_earlier=True)
         metrics.MESSAGES.labels(self.name).inc(len(deliveries) - len(batch.postponed))
 
+    def _until_it_works(self, work: Callable[[], T]) -> T:
+        """With the messages kept: a broker may count each delivery of one, and drop it in the end."""
+
+        def attempt() -> T:
+            if self._link.failure:
+                raise self._link.failure  # the batch, and any claim, now belong to someone else
+            with self.job.containing_faults():
+                return work()
+
+        return self.job.outlast_outages(attempt, lambda server: server != "rabbitmq")
+
     def _attempt(self, deliveries: list[Delivery]) -> Batch:
-        if self._link.failure:
-            raise self._link.failure  # the batch, and any claim, now belong to someone else
         batch = Batch(self.name, deliveries)
         self.handle(batch)
         return batch
@@ -188,7 +208,3 @@ class _Postponed:
             return []
         due, self.deliveries, self.due_at = self.deliveries, [], float("inf")
         return due
-
-
-def _is_not_the_broker(server: str) -> bool:
-    return server != "rabbitmq"

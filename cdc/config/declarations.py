@@ -47,6 +47,8 @@ class Origin:
                 f"{self} needs another name.",
                 "Use up to 64 letters, digits, `_` and `-`; `capture` and `apply` are taken.",
             )
+        if self.name == "dead" and self.kind != "listener":
+            raise ConfigError(f"{self} needs another name.", "Its queue would be that of the dead letters.")
 
 
 def _check_broker_name(name: str) -> str:

@@ -8,7 +8,17 @@ from cdc.sandbox.mysql import FLAVORS, MySQL
 from cdc.sandbox.opensearch import OpenSearch
 from cdc.sandbox.packages import SandboxError
 from cdc.sandbox.rabbitmq import RabbitMQ
-from cdc.sandbox.redis import Redis
+from cdc.sandbox.redis import Redis, Valkey
 from cdc.sandbox.server import Server, free_port
 
-__all__ = ["FLAVORS", "MySQL", "OpenSearch", "RabbitMQ", "Redis", "SandboxError", "Server", "free_port"]
+__all__ = [
+    "FLAVORS",
+    "MySQL",
+    "OpenSearch",
+    "RabbitMQ",
+    "Redis",
+    "SandboxError",
+    "Server",
+    "Valkey",
+    "free_port",
+]

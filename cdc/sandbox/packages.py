@@ -20,6 +20,7 @@ PACKAGES = {
     "rabbitmq": ["rabbitmq-server=4"],
     "rabbitmq-3.13": ["rabbitmq-server=3.13"],
     "redis": ["redis-server=8"],
+    "valkey": ["valkey-server"],
     "opensearch-2": ["opensearch=2", "openjdk=21"],
     "opensearch-3": ["opensearch=3", "openjdk=21"],
     "jdk": ["openjdk=21"],

@@ -7,9 +7,11 @@ from cdc.sandbox.server import Server
 class Redis(Server):
     """`options` are added to redis-server's command line at each start: `Redis("--appendonly", "yes")`."""
 
+    program = "redis"
+
     def __init__(self, *options: str) -> None:
-        self.prefix = install("redis")
-        super().__init__("redis")
+        self.prefix = install(self.program)
+        super().__init__(self.program)
         self.options = list(options)
         # Sentinel mode refuses to start without a file that it can rewrite.
         self.config_file = self.write("redis.conf", f"bind {self.host}\nport {self.port}\n")
@@ -19,4 +21,9 @@ class Redis(Server):
         return f"redis://{self.host}:{self.port}/0"
 
     def command(self) -> list[str]:
-        return [f"{self.prefix}/bin/redis-server", str(self.config_file), "--save", "", *self.options]
+        server = f"{self.prefix}/bin/{self.program}-server"
+        return [server, str(self.config_file), "--save", "", *self.options]
+
+
+class Valkey(Redis):
+    program = "valkey"

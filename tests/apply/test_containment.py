@@ -163,6 +163,42 @@ def test_a_view_that_is_added_broken_waits_while_the_rest_run(catalogue, project
     wait_for_json(cache, "b:7", [{"name": "Zed"}] * 2)
 
 
+def test_a_view_that_may_not_write_keeps_its_messages(catalogue, project, broker, cleanup):
+    server = cleanup.enter_context(Redis())
+    cache, shop = client_of(server), catalogue()
+    cache.execute_command("ACL SETUSER cdc on >secret ~* &* +@all")
+    project.use(redis=f"redis://cdc:secret@127.0.0.1:{server.port}")
+    shop.declare_view(CACHED, "name")
+    daemon = project.start()
+    daemon.wait_for_log('"event": "filled"')
+    cache.execute_command("ACL SETUSER cdc -eval")
+    shop.execute("UPDATE product SET name = 'new' WHERE id = 1")
+
+    def part():
+        return daemon.get("/status.json").json()["daemon"]["parts"][1]
+
+    wait_until(lambda: part()["retries"] >= 3)
+    assert (part()["state"], part()["in_hand"]) == ("failed", 1)
+    cache.execute_command("ACL SETUSER cdc +eval")
+    wait_for_json(cache, "p:1", {"name": "new"})
+
+
+def test_a_view_whose_backfill_fails_is_shown_as_failed(catalogue, project, broker, cache):
+    shop = catalogue()
+    shop.declare_view(CACHED, "JSON_LENGTH(name) AS n")
+    daemon = project.start(wait=False)
+    daemon.wait_for_log('"event": "failed"')
+    wait_for_value(lambda: states(daemon)["product"], "failed")
+    shop.execute("UPDATE product SET name = '[]'")
+    daemon.wait_for_log('"event": "filled"')
+    daemon.wait_until_ready()
+
+
+def test_no_view_takes_the_queue_of_the_dead_letters(catalogue, project, cache):
+    catalogue().declare_view(CACHED, name="dead")
+    assert "needs another name" in project.cdc("sync").stderr
+
+
 def test_a_command_goes_on_to_the_other_views(catalogue, project, cache):
     shop = catalogue()
     shop.declare_view('redis = "broken:{id}"', "colour", "broken")

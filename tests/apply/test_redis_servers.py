@@ -6,7 +6,7 @@ import pytest
 
 from cdc.apply.redis.client import GRANTS
 from cdc.errors import ConfigError, Outage
-from cdc.sandbox import Redis, free_port
+from cdc.sandbox import Redis, Valkey, free_port
 from tests.apply.catalogue import wait_for_json
 from tests.apply.redis_groups import client_of, cluster, cluster_node, sentinel
 from tests.support.project import REPOSITORY
@@ -74,6 +74,20 @@ def test_a_wrong_cluster_setting_is_named(catalogue, project, redis_server, clea
     project.configure(redis={"url": cleanup.enter_context(cluster_node()).url, "cluster": False})
     with pytest.raises(ConfigError, match="is a cluster"):
         open_view().probe()
+
+
+def test_valkey_is_understood(catalogue, project, cleanup, open_view):
+    catalogue().declare_view(VIEW, "name")
+    project.use(redis=cleanup.enter_context(Valkey()))
+    assert "3 written" in project.cdc("sync").stdout
+    assert project.cdc("verify").returncode == 0
+    for options, problem in [
+        (["--sentinel"], "is a Sentinel"),
+        (["--cluster-enabled", "yes", "--cluster-port", str(free_port())], "is a cluster"),
+    ]:
+        project.use(redis=cleanup.enter_context(Valkey(*options)))
+        with pytest.raises(ConfigError, match=problem):
+            open_view().probe()
 
 
 def test_a_full_redis_is_an_outage_and_its_error_holds_no_row(catalogue, cache, cleanup, open_view):

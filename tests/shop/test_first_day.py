@@ -99,13 +99,15 @@ def test_the_first_day(shop):
     shop.redis.set("ad_retired", '[{"url":"/old","image":"old.jpg"}]')
 
     daemon = shop.start()
-    repair = shop.cdc("verify", "--repair")
+    assert "only --adopt removes it" in shop.cdc("verify", "--repair").stdout
+    repair = shop.cdc("verify", "--repair", "--adopt")
     assert repair.returncode == 0, repair.stderr
     assert "search: extra 404 (repaired)" in repair.stdout
     assert "ads: extra retired (repaired)" in repair.stdout
     wait_until_equal_to_mysql(shop, timeout=0)
     assert_the_shops_search_works(shop, cheap, dear)
-    assert "_meta" not in shop.elasticsearch.get("/skuinfo/_mapping").text
+    meta = shop.elasticsearch.get("/skuinfo/_mapping").json()["skuinfo"]["mappings"]["_meta"]
+    assert list(meta) == ["cdc_claim"]
 
     ad = shop.add_ad("top")
     wait_for_urls(shop, "ad_top", "/sale")

@@ -81,6 +81,7 @@ class Refiller(Consumer):
                 self.park(dead_letters(self._spec, step.rejected))
                 self._interrupted = in_hand, step.resume_after
                 self._counts += step.counts
+                self.job.working()
                 metrics.KEYS.labels(self.name).inc(step.size)
         seconds = time.monotonic() - started
         if seconds > _LONG_PASS_SECONDS:

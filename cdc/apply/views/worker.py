@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from cdc.apply import metrics
 from cdc.apply.consume import Batch, Consumer
@@ -15,6 +16,7 @@ from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
+from cdc.errors import Failure, Stopped
 from cdc.job import Job
 
 _LOSS_CHECK_SECONDS = 2
@@ -34,7 +36,6 @@ class ViewWorker(Consumer):
         self._refill_job = Job(f"{job.name}.refill")
         self._refill_job.problems = job.problems
         self._refill_thread = threading.Thread(target=self._refill, name=self._refill_job.name, daemon=True)
-        self._refill_failure: Exception | None = None
 
     def run(self) -> None:
         try:
@@ -65,8 +66,6 @@ class ViewWorker(Consumer):
                     batch.reject(values[value], reason)
 
     def tick(self) -> float:
-        if self._refill_failure:
-            raise self._refill_failure
         # Before the first fill is asked for, so that no time falls between that and the clock's spans.
         pause = self._follow_the_clock() if self._spec.refresh_at else _LOSS_CHECK_SECONDS
         if time.monotonic() - self._loss_checked_at >= _LOSS_CHECK_SECONDS:
@@ -79,6 +78,9 @@ class ViewWorker(Consumer):
         if not self._refill_thread.ident:
             self._refill_thread.start()
         return pause
+
+    def failure_elsewhere(self) -> Failure | None:
+        return self._refill_job.failure
 
     def _request_refills(self) -> None:
         if self._untold:
@@ -108,10 +110,14 @@ class ViewWorker(Consumer):
             metrics.KEYS.labels(self.name).inc(len(page))
 
     def _refill(self) -> None:
-        try:
-            Refiller(self._spec, self.pipeline, self._refill_job, self._view.target.is_adopted).run()
-        except Exception as error:
-            self._refill_failure = error
+        job = self._refill_job
+
+        def attempt() -> None:
+            with job.containing_faults():
+                Refiller(self._spec, self.pipeline, job, self._view.target.is_adopted).run()
+
+        with suppress(Stopped):
+            job.outlast_outages(attempt)
 
 
 def _canonical(
