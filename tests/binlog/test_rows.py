@@ -218,3 +218,14 @@ def test_a_system_versioned_table_shows_only_its_current_rows(session_on, full, 
     assert before == {"a": "new"}
     assert after is ENDED
     assert session.images("DELETE HISTORY FROM t") == []
+
+
+def test_a_bit_that_mysql_5_7_sets_past_the_labels_of_a_set_is_ignored(session_on):
+    session = session_on("mysql-5.7")
+    labels = ", ".join(f"'m{number}'" for number in range(33))
+    session.run(f"""
+        CREATE TABLE t (a SET('x', 'y')); INSERT INTO t VALUES (3);
+        ALTER TABLE t MODIFY a SET({labels})
+    """)
+    assert session.run("SELECT a, a + 0 <> 0 FROM t") == [("", "1")]
+    assert session.images("DELETE FROM t") == [{"a": ""}]

@@ -110,8 +110,11 @@ def _labelled(logged: LoggedColumn, column: Column) -> Field:
     if logged.wire is Wire.ENUM:
         return Field(logged.size, code="BH"[logged.size - 1], convert=label_at)
 
+    # An ALTER on MySQL 5.7 can set the last bit of a SET that has no such label. SELECT ignores it.
+    meaningful = (1 << max(63, len(labels) - 1)) - 1
+
     def members(raw: bytes) -> Any:
-        bits = int.from_bytes(raw, "little")
+        bits = int.from_bytes(raw, "little") & meaningful
         chosen: list[Any] = []
         while bits:
             lowest = bits & -bits
