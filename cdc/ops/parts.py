@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from cdc.apply.schedule import verify_on_schedule
@@ -61,15 +61,19 @@ def apply_parts(pipeline: Pipeline, only: Sequence[str], are_probed: bool) -> li
     consumers = chosen_consumers(pipeline, only)
     for consumer in consumers:
         job = Job(consumer.name)
-        parts.append(Part(job, partial(_consume, consumer, pipeline, job, are_probed)))
+        # A process of one consumer has nothing to keep running, and its exit tells the service manager.
+        is_contained = list(only) != [consumer.name] or consumer.name in views_of(pipeline)
+        parts.append(Part(job, partial(_consume, consumer, pipeline, job, are_probed, is_contained)))
     if pipeline.settings.verify.every and any(each.name in views_of(pipeline) for each in consumers):
         job = Job("scheduled verify")
         parts.append(Part(job, partial(verify_on_schedule, pipeline, job)))
     return parts
 
 
-def _consume(consumer: ConsumerSpec, pipeline: Pipeline, job: Job, is_probed: bool) -> None:
-    with job.containing_faults():
+def _consume(
+    consumer: ConsumerSpec, pipeline: Pipeline, job: Job, is_probed: bool, is_contained: bool
+) -> None:
+    with job.containing_faults() if is_contained else nullcontext():
         if not is_probed or job.retries:
             # A restore may be under way, so a missing table is waited for.
             with suppress(AbsentTable):

@@ -37,7 +37,7 @@ def running(mysql, text):
 
 
 @pytest.mark.parametrize("code", FAILING)
-def test_a_key_that_fails_for_any_reason_is_singled_out(catalogue, project, cache, mysql, database, code):
+def test_a_key_that_fails_for_any_reason_is_singled_out(catalogue, project, cache, code):
     shop = catalogue(300)
     shop.execute("""
         UPDATE product SET views = 116 WHERE id IN (1, 2, 150);
@@ -49,10 +49,11 @@ def test_a_key_that_fails_for_any_reason_is_singled_out(catalogue, project, cach
     synced = project.cdc("sync")
     assert synced.returncode == 1
     for key in (1, 2, 150):
-        assert f"refused {key}: the view has a query that fails with MySQL error {code}." in synced.stdout
+        assert f"refused {key}: it cannot be read. MySQL error {code}" in synced.stdout
     assert len(cache.keys("p:*")) == 297
     assert cache.keys("cdc:fence*") == []
     assert project.cdc("verify").stdout.splitlines()[-1] == "product: 300 keys checked, 3 unfit"
+    shop.execute("REVOKE EXECUTE ON FUNCTION refuse FROM cdc")
 
 
 def test_a_value_too_large_to_sort_holds_up_only_its_key(catalogue, cache, open_view):
@@ -75,7 +76,7 @@ def test_a_value_too_large_to_sort_holds_up_only_its_key(catalogue, cache, open_
 def test_a_query_that_fails_for_every_key_blames_none(catalogue, cache, open_view):
     shop = catalogue(50)
     shop.declare_view(CACHED, "JSON_LENGTH(name) AS n")
-    with pytest.raises(QueryFailed, match="and for each other that was tried"):
+    with pytest.raises(QueryFailed, match="and each other tried"):
         open_view().refresh(["7", "8", "404"])
 
 

@@ -39,17 +39,15 @@ def nested(depth):
 
 
 @pytest.mark.parametrize("method", ["_on_deliver", "basic_ack"], ids=["handling a frame", "a request"])
-def test_an_unexpected_exception_is_logged_with_its_traceback_and_without_its_text(project, broker, method):
+def test_an_unexpected_exception_is_logged_without_its_text_and_exits_1(project, broker, method):
     project.command = [sys.executable, "-c", WITH_A_FAULT.format(method=method)]
     add_consumer(project, 'queues="keys"')
     daemon = project.start("--only", "act")
     broker.publish("keys", "1")
-    daemon.wait_for_log("failed unexpectedly: ValueError.", timeout=30)
-    # The failed connection has let go of the consumer's lock and its message.
-    daemon.wait_for_log("in fail", count=2, timeout=30)
-    daemon.stop()
+    assert daemon.wait(30) == 1
     lines = [json.loads(line) for line in daemon.log.splitlines()]
     assert any("in fail\n" in line.get("exception", "") for line in lines)
+    assert lines[-1]["event"].endswith("failed unexpectedly: ValueError.")
     assert "a-value" not in daemon.log and "does not answer" not in daemon.log
     wait_for_value(lambda: broker.depth("keys"), 1)
 

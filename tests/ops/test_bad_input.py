@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from cdc.sandbox import free_port
+from tests.support.waiting import wait_for_value
 
 PASSWORD = "hun@ter#2/"
 NEEDING_MYSQL = [
@@ -79,11 +80,14 @@ def test_a_wrong_name_in_a_listener_gets_the_nearest(pipeline, database, keys, s
     assert result.returncode == 78
 
 
-def test_a_query_mistyped_after_the_first_start_is_refused(pipeline, redis_server, cached_view):
+def test_a_query_mistyped_after_the_first_start_fails_its_view(pipeline, redis_server, cached_view):
     pipeline.listeners(cached_view(), "view")
     assert pipeline.start().stop() == 0
     pipeline.listeners(cached_view("nmae"), "view")
-    assert_refused(pipeline.cdc("run"), "view.toml", "Unknown column 'nmae'")
+    daemon = pipeline.start(wait=False)
+    daemon.wait_for_log("Unknown column 'nmae'")
+    wait_for_value(lambda: daemon.get("/readyz").json(), {"capture": "working", "names": "failed"})
+    assert "Traceback" not in daemon.log
 
 
 def test_a_binlog_that_is_not_in_row_format_is_refused(pipeline, mysql, cleanup):

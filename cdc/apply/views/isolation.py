@@ -67,7 +67,7 @@ class Isolation:
                 yield from work([key])
             except QueryFailed as again:
                 self._require_witness(key, neighbours, again)
-                rejected[key] = f"the view {again.problem} {again.hint}"
+                rejected[key] = f"it {again.problem}"
 
     def _require_witness(self, key: str, neighbours: Sequence[str], failure: QueryFailed) -> None:
         """Raise unless the query works for another key that has a row, or there is no such key."""
@@ -81,8 +81,8 @@ class Isolation:
                     self._witness = [other]
                     return
         if len(tried) > 1:
-            problem = f"{failure.problem} So it is for the key {key!r}, and for each other that was tried."
-            raise QueryFailed(self._source.spec, problem, failure.hint or "")
+            problem = f"{failure.problem.rstrip('.')}. That is so for the key {key!r}, and each other tried."
+            raise QueryFailed(self._source.spec, problem, failure.hint)
 
     def _candidates(self, neighbours: Sequence[str]) -> Iterator[str]:
         yield from self._values.existing(self._witness)

@@ -41,6 +41,8 @@ _COLUMNS_KEPT_SECONDS = 5
 _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
 # Classes of SQLSTATE: syntax, names and privileges; and bad values, with a stored function's own errors.
 _ABOUT_NAMES, _ABOUT_DATA = "42", ("22", "45")
+# Sort memory, a full table, locks, a subquery with two rows, collations, time limits, endless recursion.
+_WITH_FIXED_TEXT = {1038, 1114, 1205, 1213, 1242, 1267, 1270, 1271, 1969, 3024, 3636}
 _FIX = "Correct the declaration, or the table. Names need their database, as in shop.product."
 
 
@@ -51,8 +53,8 @@ class MissingTable(Outage):
 class QueryFailed(Failure):
     """For some keys, or for all. `problem` quotes no row."""
 
-    def __init__(self, spec: ViewSpec, problem: str, hint: str = _FIX) -> None:
-        super().__init__("mysql", f"{spec.origin} {problem}", hint)
+    def __init__(self, spec: ViewSpec, problem: str, hint: str | None = None) -> None:
+        super().__init__("mysql", f"{spec.origin} {problem}", hint or _FIX)
         self.problem = problem
 
 
@@ -210,16 +212,18 @@ class Source:
             yield
         except (QueryError, Interrupted) as error:
             self._columns.clear()
+            if isinstance(error, Interrupted) and not reads_rows:
+                raise
             if error.code in _MISSING_TABLE:
-                raise MissingTable(
-                    "mysql", f"{self.spec.origin} cannot be read. {error.message}", _FIX
-                ) from None
-            if isinstance(error, Interrupted):
-                if not reads_rows:
-                    raise
-            elif error.sqlstate[:2] == _ABOUT_NAMES or not (reads_rows or error.sqlstate[:2] in _ABOUT_DATA):
+                problem = f"{self.spec.origin} cannot be read. {error.message}"
+                raise MissingTable("mysql", problem, _FIX) from None
+            if isinstance(error, Interrupted) or not _may_quote_a_row(error, reads_rows):
                 raise QueryFailed(self.spec, f"cannot be read. {error.message}") from None
-            hint = "MySQL's message can quote a row, and is left out. Run the query for that key to see it."
-            raise QueryFailed(
-                self.spec, f"has a query that fails with MySQL error {error.code}.", hint
-            ) from None
+            problem = f"cannot be read. MySQL error {error.code}; its text can quote a row, and is left out."
+            raise QueryFailed(self.spec, problem, "Run the query for that key to see it.") from None
+
+
+def _may_quote_a_row(error: QueryError, reads_rows: bool) -> bool:
+    if error.code in _WITH_FIXED_TEXT or error.sqlstate[:2] == _ABOUT_NAMES:
+        return False
+    return reads_rows or error.sqlstate[:2] in _ABOUT_DATA
