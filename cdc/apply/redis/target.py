@@ -163,12 +163,13 @@ class RedisTarget(Target):
             return Loss("Redis is new or was emptied", False)
         if missing:
             log.warning("Redis is full, and evicts this view's entries", view=self.spec.name)
-        if missing or self._removals.keys() != self._marks.items():
             self.note_refill()
+        elif self._removals.keys() != self._marks.items():
+            self._count_removals()
         return None
 
     def note_refill(self) -> None:
-        self._removals = {mark: self.client.removals(mark[0]) for mark in self._marks.items()}
+        self._count_removals()
         with self.client.commands() as client:
             for suffix, mark in self._marks.items():
                 client.set(self._mark_name(suffix), mark)
@@ -183,6 +184,9 @@ class RedisTarget(Target):
 
     def _old_marks(self) -> list[str]:
         return [self._old_mark_name + suffix for suffix in self.client.masters()]
+
+    def _count_removals(self) -> None:
+        self._removals = {mark: self.client.removals(mark[0]) for mark in self._marks.items()}
 
     def _was_evicted(self, suffix: str) -> bool:
         """Filling a Redis that is full would only evict the mark again."""

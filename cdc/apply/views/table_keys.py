@@ -77,6 +77,10 @@ class TableKeys:
         """Those that a row of the table has."""
         return set(self._where(self.kind.among(self._key, keys), "DISTINCT")).intersection(keys)
 
+    def some(self, rows: int) -> list[str]:
+        """Those of whichever rows are quickest to find."""
+        return list(dict.fromkeys(self._where(f"{self._key} IS NOT NULL LIMIT {rows}")))
+
     def spread(self) -> Iterator[str]:
         """A few from the start of the table, then from ever further in, and the highest."""
         present = f"{self._key} IS NOT NULL"

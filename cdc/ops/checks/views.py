@@ -1,5 +1,6 @@
 """Each view's query: whether MySQL takes it, can answer it from an index, and tells of all that it reads."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ from cdc.mysql.database import quote_name
 from cdc.ops.checks.findings import Finding, advice, findings_of, ok
 
 _SAMPLE_KEYS = ("1", "2000-01-01", "2000-01-01 00:00:00", "AA==")
+_ROWS_TRIED, _SAMPLE_SECONDS = 100, 5
 _ROWS_WORTH_AN_INDEX = 10_000  # for a scan that is made once a second, however many changes there are
 
 
@@ -39,7 +41,11 @@ def _some_rows(view: View) -> Found:
     """Those of the first keys. With none, the types of the columns are all there is to try."""
     source = view.source
     view.target.prepare_to_render()
-    parts = list(view.in_parts(next(source.keys.walk(), []), source.read, {}))
+    parts, deadline = [], time.monotonic() + _SAMPLE_SECONDS
+    for found in view.in_parts(source.keys.some(_ROWS_TRIED), source.read, {}):
+        parts.append(found)
+        if time.monotonic() > deadline:
+            break
     if not parts:
         return Found([], [], source.select(source.query.for_no_key()).by_name())
     columns = {}
@@ -106,12 +112,7 @@ def _index_advice(spec: ViewSpec, occasion: str, table: TablePattern, column: st
 
 def _some_key(view: View) -> str:
     """A real one if possible: for a key with no row, MySQL plans no further than the first table."""
-    kind, table = view.source.key_type, view.spec.table
-    column, name = quote_name(view.spec.key), quote_name(table.database, table.table)
-    found = view.source.database.value(
-        f"SELECT {kind.selected(column)} FROM {name} WHERE {column} IS NOT NULL LIMIT 1"
-    )
-    return _sample(kind) if found is None else kind.from_selected([found])[0]
+    return next(iter(view.source.keys.some(1)), None) or _sample(view.source.key_type)
 
 
 def _sample(kind: KeyType) -> str:
