@@ -69,6 +69,7 @@ def _keep_schedule(pipeline: Pipeline, job: Job, every: float) -> None:
 
 
 def _verify(spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
+    from cdc.apply.views.sync import left_alone
     from cdc.apply.views.verify import Verification
     from cdc.apply.views.view import FATES, View
 
@@ -76,15 +77,18 @@ def _verify(spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
         if view.is_idle():
             return
         verification = Verification(view, repair=pipeline.settings.verify.repair)
-        differences = verification.differences()
+        differences = (each for each in verification.differences() if not each.foreign)
         keys = [difference.key for difference in islice(differences, _KEYS_LOGGED)]
         found = len(keys) + sum(1 for _ in differences)
+    counts = {fate: verification.counts[fate] for fate in FATES}
+    if counts["foreign"]:
+        job.report(left_alone(spec.name, counts["foreign"]))
     if not found:
-        log.info("verified", view=spec.name, checked=verification.checked)
+        log.info("verified", view=spec.name, checked=verification.checked, **counts)
         return
-    remaining = verification.remaining.total()
+    remaining = verification.remaining.total() - counts["foreign"]
     problem = (
         f"Drift in the view `{spec.name}`: {found} entries differed from MySQL, and {remaining} still do."
     )
     hint = f"`cdc verify {spec.name} --repair` lists and mends them." if remaining else None
-    job.report(CdcError(problem, hint), keys=keys, **{fate: verification.counts[fate] for fate in FATES})
+    job.report(CdcError(problem, hint), keys=keys, **counts)

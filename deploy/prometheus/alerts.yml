@@ -53,7 +53,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Some changes reached no queue ({{ $labels.cause }})."}
       - alert: CdcDrift
-        expr: cdc_view_drift > 0
+        expr: cdc_view_drift{kind!="foreign"} > 0
         labels: {severity: warning}
         annotations: {summary: "The last verify of {{ $labels.view }} found {{ $value }} {{ $labels.kind }} entries."}
       - alert: CdcReloadRefused

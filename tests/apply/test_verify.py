@@ -125,7 +125,7 @@ def test_the_daemon_verifies_on_a_schedule_and_exports_the_drift(catalogue, proj
     project.configure(verify={"every": "500ms", "repair": True})
     daemon = project.start()
     daemon.wait_for_log('"verified"')
-    cache.set("p:1", '[{"name":"forged"}]')
+    cache.mset({"p:1": '[{"name":"forged"}]', "p:404": '{"theirs":1}'})
 
     def drift():
         return re.search(r'cdc_view_drift\{kind="stale",view="product"\} (\S+)', daemon.get("/metrics").text)[
@@ -135,7 +135,9 @@ def test_the_daemon_verifies_on_a_schedule_and_exports_the_drift(catalogue, proj
     wait_for_value(drift, "1.0")
     wait_for_json(cache, "p:1", [{"name": "product 1"}])
     wait_for_value(drift, "0.0")
-    assert "Drift in the view `product`" in daemon.log
+    assert "Drift in the view `product`: 1 entries differed from MySQL, and 0 still do." in daemon.log
+    assert 'cdc_view_drift{kind="foreign",view="product"} 1.0' in daemon.get("/metrics").text
+    assert cache.exists("p:404")
 
 
 def test_the_manager_routes_need_the_token(catalogue, project, broker, search, index):

@@ -50,8 +50,11 @@ class Verification:
                 yield from self._judge(suspects)
                 suspects = {}
         yield from self._judge(suspects)
-        for kind in KINDS:
-            metrics.DRIFT.labels(view.spec.name, kind).set(self.found[kind])
+        # An application's own keys must not keep an alert firing.
+        foreign = self.counts["foreign"]
+        drift = {kind: self.found[kind] for kind in KINDS} | {"extra": self.found["extra"] - foreign}
+        for kind, count in (drift | {"foreign": foreign}).items():
+            metrics.DRIFT.labels(view.spec.name, kind).set(count)
         metrics.VERIFIED_AT.labels(view.spec.name).set_to_current_time()
 
     def _comparisons(self) -> Iterator[tuple[list[str], Comparison]]:
