@@ -4,6 +4,7 @@ import pytest
 
 from cdc.apply.redis.read_through import read_through
 from cdc.apply.views.sync import sync
+from cdc.errors import CdcError
 from cdc.sandbox import free_port
 
 
@@ -99,6 +100,22 @@ def test_reads_of_made_up_keys_leave_nothing_in_redis(catalogue, cache, open_vie
     assert {read_through(view, str(number)).value for number in range(100, 150)} == {nothing}
     assert {read_through(view, key).value for key in ("01", "1 ", "one", "", "1 OR 1")} == {b"[]"}
     assert entries_in(cache) == []
+
+
+def test_a_key_whose_rows_fail_is_not_read_as_one_with_none(catalogue, cache, open_view):
+    shop = catalogue()
+    shop.execute("ALTER TABLE product MODIFY name VARCHAR(40) CHARSET latin1")
+    shop.declare("""
+        [view.v]
+        table = "shop.product"
+        key = "name"
+        redis = "p:{name}"
+        query = "SELECT JSON_LENGTH(IF(id = 2, name, '[]')) AS n FROM shop.product WHERE name = :name"
+    """)
+    view = open_view()
+    with pytest.raises(CdcError, match="MySQL error 3141"):
+        read_through(view, "product 2")
+    assert read_through(view, "😀") == (b"[]", False)
 
 
 def test_a_read_is_answered_while_redis_is_away(catalogue, project, open_view):
