@@ -76,6 +76,16 @@ def test_an_on_demand_view_is_filled_by_readers_and_emptied_by_changes(
     assert announced() == ["p:1", "p:2"]
 
 
+def test_emptying_an_on_demand_view_deletes_nothing_of_others(catalogue, cache, open_view):
+    catalogue().declare_view('redis = "p:{id}"\nshape = "row"\non_demand = true', "name")
+    view = open_view()
+    read_through(view, "1")
+    cache.mset({"p:2": '{"old":1}', "p:404": '{"theirs":1}'})
+    (step,) = sync(view, remove_extras=True)
+    assert step.counts == {"written": 1, "removed": 1, "foreign": 1}
+    assert cache.mget("p:1", "p:2", "p:404") == [None, '{"name":"product 2"}', '{"theirs":1}']
+
+
 def test_a_read_that_races_with_a_change_stores_nothing_stale(catalogue, cache, open_view):
     shop = catalogue()
     shop.declare_view('redis = "p:{id}"\non_demand = true')

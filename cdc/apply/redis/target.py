@@ -100,7 +100,6 @@ class RedisTarget(Target):
         return Outcome()
 
     def store(self, keys: Sequence[str], read: Read) -> Outcome:
-        """`update`, even for a view that is filled on demand."""
         name_of = self.spec.redis.fill
         keys_by_name = {name_of(key): key for key in keys}
         names = list(keys_by_name)

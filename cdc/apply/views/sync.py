@@ -64,11 +64,11 @@ def _remove(view: View, keys: list[str]) -> Backfilled:
     """Stored keys that have no row, or any of a view that is filled on demand."""
     authorship = view.authorship(keys)
     foreign = set(view.without_rows([key for key, is_ours in authorship.items() if not is_ours]))
-    ours = [key for key in authorship if key not in foreign]
-    if view.target.on_demand:
-        done = Backfilled(view.refresh(ours), Counter(removed=len(ours)))
-    else:
-        done = view.backfill(ours)
+    # An entry of others that has a row is replaced, as in any view. Only our own may simply be dropped.
+    dropped = [key for key, is_ours in authorship.items() if is_ours and view.target.on_demand]
+    view.refresh(dropped)
+    done = view.backfill(authorship.keys() - foreign - set(dropped))
+    done.counts["removed"] += len(dropped)
     done.counts["foreign"] += len(foreign)
     return done
 

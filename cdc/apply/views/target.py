@@ -123,6 +123,10 @@ class Target(ABC):
         However long this call pauses, it must never replace an entry from a `read` that began later.
         """
 
+    def store(self, keys: Sequence[str], read: Read) -> Outcome:
+        """`update`, even for a view that is filled on demand."""
+        return self.update(keys, read)
+
     @abstractmethod
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         """The stored entries of those keys that have one."""

@@ -200,7 +200,7 @@ class View:
             self.claimant.hold()
             while pending:
                 self.job.sleep(0)
-                outcome = self.target.update(pending, read)
+                outcome = (self.target.update if fates is None else self.target.store)(pending, read)
                 rejected.update(outcome.rejected)
                 pending = list(outcome.again)
                 if outcome.busy:
