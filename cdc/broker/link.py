@@ -2,7 +2,6 @@
 
 import ssl
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -173,10 +172,9 @@ class Link:
         connection.ioloop.stop()
 
     def _on_fault(self, error: BaseException) -> None:
-        """A mistake in cdc or pika, which waiting does not cure. Its text is left out: it may quote a row."""
+        """A mistake in cdc or pika, which waiting does not cure."""
         name = type(error).__name__
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("unexpected failure", exception=f"Traceback (most recent call last):\n{frames}{name}")
+        log.error("unexpected failure", exc_info=error)
         self.failure = self.failure or CdcError(
             f"The connection to RabbitMQ at {self.address} failed unexpectedly: {name}.",
             "The log has the traceback. Starting again loses nothing.",

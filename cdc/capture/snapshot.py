@@ -10,7 +10,6 @@ from functools import partial
 
 import msgspec
 from msgspec.structs import replace
-from pymysql.constants import ER
 
 from cdc.binlog.rows import select_expression, selected_value
 from cdc.binlog.shape import Column, Row, Shape, Value
@@ -32,10 +31,6 @@ _FIRST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 10, 2000
 _CHUNK_BYTES = 2 << 20
 _LOOK_SECONDS = 1
 _SESSION = ("SET time_zone = '+00:00', sql_mode = ''",)
-# These name only tables, columns and accounts. Others may quote a value, as a generated column's do.
-_QUOTABLE_ERRORS = (
-    ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR, ER.NO_SUCH_TABLE, ER.BAD_FIELD_ERROR,
-)  # fmt: skip
 
 
 class Snapshots:
@@ -131,7 +126,8 @@ class _Snapshot:
         except CdcError as error:
             # While the reader trails the log, the cause may be DDL that it has yet to see.
             if not isinstance(error, QueryError) or self._reader.position >= self._source.end():
-                self.progress = replace(self.progress, is_finished=True, error=_without_values(error))
+                said = error.without_values if isinstance(error, QueryError) else error.message
+                self.progress = replace(self.progress, is_finished=True, error=said)
         if self._chunk is None or self._reader.position < self._chunk.valid_from:
             return False
         chunk, self._chunk = self._chunk, None
@@ -213,9 +209,3 @@ class _Snapshot:
             table=(binding.shape.database, binding.shape.table),
             after_key=None if chunk.is_last else msgspec.msgpack.encode(chunk.last_key),
         )
-
-
-def _without_values(error: CdcError) -> str:
-    if isinstance(error, QueryError) and error.code not in _QUOTABLE_ERRORS:
-        return f"MySQL error {error.code}, whose text may quote a row. Select the table's rows to see it."
-    return error.message

@@ -29,15 +29,33 @@ _INTERRUPTED = {ER.OUT_OF_RESOURCES, ER.QUERY_INTERRUPTED}
 _SERVER_AWAY = {
     0, 1040, 1047, 1053, 1129, 1135, 1152, 1158, 1159, 1160, 1161, 1203, 1226, 1927, 3032, 3168, 3169, 4031,
 }  # fmt: skip
+# Classes of SQLSTATE: syntax, names and privileges; and bad values, with a stored function's own errors.
+_ABOUT_NAMES, _ABOUT_VALUES = "42", ("22", "45")
+# Sort memory, a full table, locks, a subquery with two rows, collations, time limits, endless recursion.
+_WITH_FIXED_TEXT = {1038, 1114, 1205, 1213, 1242, 1267, 1270, 1271, 1969, 3024, 3636}
 
 
 class QueryError(CdcError):
-    """The server is there and refused a statement. Its text can quote a row."""
+    """The server is there and refused a statement."""
 
     def __init__(self, code: int, message: str, sqlstate: str | None = None) -> None:
         super().__init__(f"MySQL error {code}: {message}")
         self.code = code
-        self.sqlstate = sqlstate or ""
+        self._class = (sqlstate or "")[:2]
+
+    @property
+    def is_about_a_value(self) -> bool:
+        return self._class in _ABOUT_VALUES
+
+    @property
+    def may_quote_a_row(self) -> bool:
+        return self.code not in _WITH_FIXED_TEXT and self._class != _ABOUT_NAMES
+
+    @property
+    def without_values(self) -> str:
+        if self.may_quote_a_row:
+            return f"MySQL error {self.code}; its text can quote a row, and is left out."
+        return self.message
 
 
 class Interrupted(Outage):

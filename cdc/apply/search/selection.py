@@ -16,7 +16,6 @@ from cdc.apply.views.source import Source
 from cdc.apply.views.sql import Query
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.results import Column
-from cdc.mysql.text import utf8
 
 _GEOMETRY_TYPES = {
     "geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon",
@@ -37,7 +36,7 @@ class Selection:
         self._types_read: list[int] | None = None
         self._text = self._declared = self._query.spliced([])
         self._expressions: dict[str, list[exp.Expr]] = {}
-        self._lineage = Lineage(None, self._types_in)
+        self._lineage = Lineage(None, self._source.column_types)
         self._is_mariadb = False
         self.columns: dict[str, Column] = {}  # with no rows
         self.origins: dict[str, list[Origin]] = {}  # by column
@@ -53,7 +52,7 @@ class Selection:
         if time.monotonic() - self._described_at < _KEPT_SECONDS:
             return False
         self.columns = self._source.select(self._query.for_no_key()).by_name()
-        self._lineage = lineage = Lineage(self._tree, cache(self._types_in))
+        self._lineage = lineage = Lineage(self._tree, cache(self._source.column_types))
         selected = lineage.selected()
         self._expressions = {name: selected.get(name.lower(), []) for name in self.columns}
         self.origins = {
@@ -157,8 +156,3 @@ class Selection:
                 each.is_in_json or function_name(each.node) in _UNMARKED_JSON for each in self.origins[name]
             )
         }
-
-    def _types_in(self, database: str, table: str) -> dict[str, str]:
-        shown = self._source.select(f"SHOW COLUMNS FROM {quote_name(database, table)}")
-        names, types = (column.mapped(utf8) for column in shown.columns[:2])
-        return dict(zip(names, types, strict=True))

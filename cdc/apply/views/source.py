@@ -39,10 +39,6 @@ _SESSION = (
 )
 _COLUMNS_KEPT_SECONDS = 5
 _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
-# Classes of SQLSTATE: syntax, names and privileges; and bad values, with a stored function's own errors.
-_ABOUT_NAMES, _ABOUT_DATA = "42", ("22", "45")
-# Sort memory, a full table, locks, a subquery with two rows, collations, time limits, endless recursion.
-_WITH_FIXED_TEXT = {1038, 1114, 1205, 1213, 1242, 1267, 1270, 1271, 1969, 3024, 3636}
 _FIX = "Correct the declaration, or the table. Names need their database, as in shop.product."
 
 
@@ -181,13 +177,18 @@ class Source:
         self.page_size.note_read(keys, size, time.monotonic() - started)
         return results
 
+    def column_types(self, database: str, table: str) -> dict[str, str]:
+        shown = self.select(f"SHOW COLUMNS FROM {quote_name(database, table)}")
+        names, types = (column.mapped(utf8) for column in shown.columns[:2])
+        return dict(zip(names, types, strict=True))
+
     def type_of(self, table: TablePattern, column: str) -> KeyType:
         read_at, columns = self._columns.get(table, (0.0, {}))
         # Asked again now and then, since a column can be retyped under a running daemon.
         if not columns or time.monotonic() - read_at > _COLUMNS_KEPT_SECONDS:
-            shown = self.select(f"SHOW COLUMNS FROM {quote_name(table.database, table.table)}")
-            names, types = (column.mapped(utf8) for column in shown.columns[:2])
-            columns = dict(zip(map(str.lower, names), types, strict=True))
+            columns = {
+                name.lower(): kind for name, kind in self.column_types(table.database, table.table).items()
+            }
             self._columns[table] = time.monotonic(), columns
         if (column_type := columns.get(column.lower())) is None:
             raise QueryFailed(
@@ -217,13 +218,11 @@ class Source:
             if error.code in _MISSING_TABLE:
                 problem = f"{self.spec.origin} cannot be read. {error.message}"
                 raise MissingTable("mysql", problem, _FIX) from None
-            if isinstance(error, Interrupted) or not _may_quote_a_row(error, reads_rows):
-                raise QueryFailed(self.spec, f"cannot be read. {error.message}") from None
-            problem = f"cannot be read. MySQL error {error.code}; its text can quote a row, and is left out."
-            raise QueryFailed(self.spec, problem, "Run the query for that key to see it.") from None
-
-
-def _may_quote_a_row(error: QueryError, reads_rows: bool) -> bool:
-    if error.code in _WITH_FIXED_TEXT or error.sqlstate[:2] == _ABOUT_NAMES:
-        return False
-    return reads_rows or error.sqlstate[:2] in _ABOUT_DATA
+            if (
+                isinstance(error, QueryError)
+                and error.may_quote_a_row
+                and (reads_rows or error.is_about_a_value)
+            ):
+                hint = "Run the query for that key to see it."
+                raise QueryFailed(self.spec, f"cannot be read. {error.without_values}", hint) from None
+            raise QueryFailed(self.spec, f"cannot be read. {error.message}") from None
