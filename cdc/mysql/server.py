@@ -96,8 +96,14 @@ def ask_about_logs(database: Database, sql: str, *arguments: object) -> list[tup
     return rows
 
 
-def missing_grant(database: Database, error: QueryError) -> ConfigError:
+def current_account(database: Database) -> tuple[str, str]:
+    """The user and the host, as a GRANT must name them."""
     user, _, host = database.value("SELECT CURRENT_USER()").rpartition("@")
+    return user, host
+
+
+def missing_grant(database: Database, error: QueryError) -> ConfigError:
+    user, host = current_account(database)
     return ConfigError(
         f"The account `{user}` lacks a privilege on {database.address}. {error.message}",
         f"GRANT {GRANTS} ON *.* TO '{user}'@'{host}';",

@@ -2,10 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from decimal import Decimal
 from typing import Any
 
-import msgspec
 import structlog
 from pymysql.constants import FIELD_TYPE
 
@@ -36,7 +34,6 @@ log = structlog.get_logger()
 _LONG = rb"(?:0|-?[1-9][0-9]{0,18})"
 _other_than_long = re.compile(rb"\n(?!%b\n|\Z)" % _LONG).search  # one call for a column, not one a value
 _quoted_long = re.compile(rb'"%b"' % _LONG).fullmatch
-_decode_lines = msgspec.json.Decoder(float_hook=Decimal).decode_lines
 
 
 class Documents:
@@ -99,7 +96,7 @@ class Documents:
             fields[holder] = self._fitted(holder, [dict(zip(members, row, strict=True)) for row in rows])
         left_out = _add_attributes(spec, found, fields)
         for name in self._typed_attributes:
-            fields[name] = self._fitted(name, _decode_lines(b"\n".join(fields[name].whole())))
+            fields[name] = self._fitted(name, fields[name].parsed())
         objects = json_objects(fields, left_out) if fields else [b"{}"] * len(found.keys)
         entries = _one_for_each_key(found, objects, rejected)
         for key, reason in ((found.keys[row], reason) for row, reason in unfit.items()):
@@ -141,7 +138,7 @@ class Documents:
         if column.type == FIELD_TYPE.YEAR and name in self.dates:
             return column.mapped(lambda year: f"{int(year):04}-01-01")
         if name in self._spec.numbers:
-            return _decode_lines(b"\n".join(_as_numbers(json_cells(column)).whole()))
+            return _as_numbers(json_cells(column)).parsed()
         values = typed(column)
         if name not in self._selection.json_texts:
             return values

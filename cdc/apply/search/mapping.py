@@ -54,10 +54,7 @@ def as_properties(added: Fields, present: Fields) -> dict[str, Any]:
     return top
 
 
-def has_room_for(
-    path: str,
-    fields: Fields,
-) -> bool:
+def has_room_for(path: str, fields: Fields) -> bool:
     """Whether it is absent, and lies in nothing but objects."""
     around = (fields[each] for each in parents(path) if each in fields)
     return path not in fields and all(

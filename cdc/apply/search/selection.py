@@ -14,13 +14,10 @@ from cdc.apply.search.lineage import Lineage, Origin, function_name
 from cdc.apply.views.found import Found, is_plain_text
 from cdc.apply.views.source import Source
 from cdc.apply.views.sql import Query
+from cdc.binlog.shape import GEOMETRIES
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.results import Column
 
-_GEOMETRY_TYPES = {
-    "geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon",
-    "geometrycollection", "geomcollection",
-}  # fmt: skip
 _DATE_CODES = {FIELD_TYPE.DATE, FIELD_TYPE.NEWDATE, FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP}
 _DATE_TYPES = {"date", "datetime", "timestamp"}
 _UNMARKED_JSON = {"JSON_KEYS", "ST_ASGEOJSON"}  # MariaDB calls what these return text
@@ -129,7 +126,7 @@ class Selection:
             # MariaDB puts the bytes of these two into JSON as they are, which spoils it.
             elif self._is_mariadb and kind == "bit":
                 rewriting.wrap(origin, "({} + 0)")
-            elif self._is_mariadb and kind in _GEOMETRY_TYPES:
+            elif self._is_mariadb and kind in GEOMETRIES:
                 rewriting.wrap(origin, "JSON_EXTRACT(ST_AsGeoJSON({}), '$')")
         return rewriting
 

@@ -7,8 +7,6 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from cdc.apply.search.dates import date_writer
 from cdc.apply.search.geometry import as_point, as_shape
 from cdc.apply.search.mapping import (
@@ -22,11 +20,10 @@ from cdc.apply.search.mapping import (
     parents,
     type_of,
 )
-from cdc.apply.views.json_rows import encode_json
+from cdc.apply.views.json_rows import encode_json, exact_json
 
 Fit = Callable[[Any], Any]
 
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode
 # The server itself takes "true" and "false".
 _BOOLEAN_WORDS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),
@@ -85,7 +82,7 @@ class Fitter:
 def parsed_json(text: Any) -> Any:
     """The text itself if it is not JSON."""
     try:
-        return _decode(text) if isinstance(text, str) else text
+        return exact_json.decode(text) if isinstance(text, str) else text
     except (ValueError, RecursionError):
         return text
 

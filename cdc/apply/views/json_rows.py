@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import cache
 from operator import mod
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ NULL = b"null"
 
 _encoder = msgspec.json.Encoder(decimal_format="number")
 encode_json = _encoder.encode
+exact_json = msgspec.json.Decoder(float_hook=Decimal)  # keeps every digit of a number
 
 _NEEDS_ESCAPING = (*range(0x20), *b'"\\')
 _PADDING = re.compile(rb" 00*(?=[0-9])")
@@ -29,6 +31,9 @@ class Cells(NamedTuple):
 
     def whole(self) -> list[bytes]:
         return [b'"%b"' % text for text in self.texts] if self.lack_quotes else self.texts
+
+    def parsed(self) -> list[Any]:
+        return exact_json.decode_lines(b"\n".join(self.whole()))
 
 
 def json_cells(column: Column) -> Cells:

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from cdc.apply.views.found import Found
+from cdc.apply.views.json_rows import exact_json
 from cdc.errors import OperatorNeeded, Outage
 
 T = TypeVar("T")
@@ -21,7 +21,6 @@ Read = Callable[[Render], Mapping[str, Entry]]
 
 
 _CLAIM_FORMAT = 1
-_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Claim(msgspec.Struct, frozen=True, kw_only=True):
@@ -174,7 +173,7 @@ class Target(ABC):
         """What it means to a reader. JSON that differs only in spacing or order has the same."""
         if self.holds_json:
             with suppress(ValueError, ArithmeticError, RecursionError):
-                if (content := _decode_exactly(entry)) is not None:
+                if (content := exact_json.decode(entry)) is not None:
                     return content
         return entry.decode(errors="replace")
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cdc.binlog.source import Source
 from cdc.mysql.database import QueryError
+from cdc.mysql.server import current_account
 from cdc.ops.checks.findings import Finding, advice, ok, problem
 
 _ADVISED_DAYS = 3  # a Friday night's failure is found on Monday
@@ -26,7 +27,7 @@ def check_retention(source: Source) -> Iterator[Finding]:
     if _RDS_SETTING in (configuration := _rds_configuration(source)):
         yield _rds_retention(configuration[_RDS_SETTING], is_aurora="aurora_version" in variables)
     elif variables["basedir"].startswith("/rdsdbbin/") or source.database.query(_RDS_OBJECTS):
-        user, _, host = source.database.value("SELECT CURRENT_USER()").rpartition("@")
+        user, host = current_account(source.database)
         yield advice(
             f"This is Amazon RDS or Aurora, and the account cannot read `{_RDS_SETTING}`. "
             "Unless it is set, RDS keeps no binlog for cdc to resume from.",
