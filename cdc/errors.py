@@ -18,21 +18,21 @@ class UsageError(CdcError):
     exit_code = 2
 
 
-class OperatorNeeded(CdcError):
+class FatalError(CdcError):
     """A person must act: restarting cannot help."""
 
     exit_code = 78
 
 
-class ConfigError(OperatorNeeded):
+class ConfigError(FatalError):
     """A setting, a declaration or a credential is wrong."""
 
 
-class UnreadableEvent(OperatorNeeded):
+class UnreadableEventError(FatalError):
     """Part of the binlog cannot be read for certain. The reader adds the position and the way on."""
 
 
-class Outage(CdcError):
+class OutageError(CdcError):
     """A server is away or refuses work for now. The daemon waits; other commands fail."""
 
     def __init__(self, server: str, message: str, hint: str | None = None) -> None:
@@ -40,7 +40,7 @@ class Outage(CdcError):
         self.server = server
 
 
-class Failure(Outage):
+class WorkerFailedError(OutageError):
     """A view or consumer cannot work as it is declared. It alone is held up, and tried again."""
 
 

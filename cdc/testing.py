@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cdc.binlog.shape import Column, Row, Shape, Value
+from cdc.binlog.table_schema import Column, Row, TableSchema, Value
 from cdc.binlog.transactions import Transaction
 from cdc.config.declarations import NOT_NULL, ListenerSpec, TablePattern
 from cdc.errors import UsageError
@@ -23,8 +23,9 @@ from cdc.listeners.conditions import NULL_WORDS
 from cdc.listeners.matching import impossible_values
 from cdc.listeners.python.change import Change
 from cdc.listeners.python.functions import declared_by
-from cdc.listeners.python.listener import ListenerFailed
+from cdc.listeners.python.listener import ListenerFailedError
 from cdc.listeners.python.listener import listener as declare
+from cdc.record import Record
 
 __all__ = ["Sent", "SentMessages", "change", "delete", "insert", "read", "update"]
 
@@ -104,37 +105,40 @@ def _offer(
     if not listeners:
         raise UsageError(f"{function!r} has no @listener. To test a consumer, call it with a list.")
     name = TablePattern.parse(table or listeners[0].table[0])
-    shape = _shape(name, [row for row in (after, before) if row is not None], key, listeners)
-    event = Event(Transaction.made_up(_POSITION), operation, f"{_POSITION}/{shape}/")
-    change = event, 0, _decoded(before, shape), _decoded(after, shape)
+    schema = _schema(name, [row for row in (after, before) if row is not None], key, listeners)
+    event = Event(Transaction.made_up(_POSITION), operation, f"{_POSITION}/{schema}/")
+    change = event, 0, _decoded(before, schema), _decoded(after, schema)
     sent = SentMessages()
     for listener in listeners:
         if listener.watches(name.database, name.table):
-            for problem in impossible_values(listener, shape).values():
+            for problem in impossible_values(listener, schema).values():
                 raise problem
-            sent += _send(Binding(listener, shape), [change])
+            sent += _send(Binding(listener, schema), [change])
     return sent
 
 
 def _send(binding: Binding, changes: list[RowChange]) -> list[Sent]:
     try:
         messages = binding.send(binding.passing(changes))
-    except ListenerFailed as failure:
+    except ListenerFailedError as failure:
         raise failure.__context__ or failure from None  # a test's rows are no secret
-    return [
-        Sent(route.exchange, route.routing_key, body, route.content_type, dict(route.headers))
-        for _, (route, body, _) in messages
-    ]
+    return [_as_sent(record) for _, record in messages]
 
 
-def _shape(name: TablePattern, rows: list[Values], key: Key, listeners: list[ListenerSpec]) -> Shape:
+def _as_sent(record: Record) -> Sent:
+    place = record.destination
+    exchange, routing_key = ("", place.name) if place.kind == "queue" else (place.name, record.key)
+    return Sent(exchange, routing_key, record.body, place.content_type, dict(record.headers))
+
+
+def _schema(name: TablePattern, rows: list[Values], key: Key, listeners: list[ListenerSpec]) -> TableSchema:
     compared: defaultdict[str, list[str]] = defaultdict(list)
     for column, values in (each for listener in listeners for each in listener.conditions):
         compared[column.lower()] += [str(value) for value in values if value not in (None, NOT_NULL)]
     columns = tuple(_column(each, [row[each] for row in rows], compared[each.lower()]) for each in rows[0])
     if key is None:
         key = ["id"] if "id" in rows[0] else []
-    return Shape(name.database, name.table, columns, (key,) if isinstance(key, str) else tuple(key))
+    return TableSchema(name.database, name.table, columns, (key,) if isinstance(key, str) else tuple(key))
 
 
 def _column(name: str, values: list[Any], compared_with: list[str]) -> Column:
@@ -170,8 +174,8 @@ def _column(name: str, values: list[Any], compared_with: list[str]) -> Column:
             raise UsageError(f"`{name}` is a {type(other).__name__}, which no MySQL column gives.")
 
 
-def _decoded(row: Values | None, shape: Shape) -> Row | None:
-    return None if row is None else {each.name: _as_decoded(row[each.name], each) for each in shape.columns}
+def _decoded(row: Values | None, schema: TableSchema) -> Row | None:
+    return None if row is None else {each.name: _as_decoded(row[each.name], each) for each in schema.columns}
 
 
 def _as_decoded(value: Any, column: Column) -> Value:

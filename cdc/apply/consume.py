@@ -13,15 +13,16 @@ from typing import TypeVar
 
 from cdc.apply import metrics
 from cdc.broker.dead_letters import DeadLetter
-from cdc.broker.inbox import Delivery, Inbox
-from cdc.broker.link import Link
+from cdc.broker.inbox import Delivery, Subscription
+from cdc.broker.link import Connection
 from cdc.broker.publisher import Publisher
 from cdc.broker.redelivery import subscribe
 from cdc.broker.topology import Topology
 from cdc.config.declarations import ConsumerSpec, Pipeline
-from cdc.errors import CdcError, Failure, Outage, Stopped
-from cdc.job import Job
-from cdc.message import Message
+from cdc.errors import CdcError, OutageError, Stopped, WorkerFailedError
+from cdc.record import Record
+from cdc.stages import reach
+from cdc.worker import Worker
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class Batch:
         self.deliveries = deliveries
         self.dead: list[DeadLetter] = []
         self.postponed: list[Delivery] = []
-        self.postponed_by: Outage | None = None
+        self.postponed_by: OutageError | None = None
 
     def keys(self, queues: Sequence[str] | None = None) -> dict[str, list[Delivery]]:
         """The distinct bodies (from these queues) as text. Rejects those that cannot be keys."""
@@ -60,7 +61,7 @@ class Batch:
         """These can never succeed: park them. If `reason` may quote a row, `summary` is logged instead."""
         self.dead += [DeadLetter.of(delivery, self.consumer, reason, summary) for delivery in deliveries]
 
-    def postpone(self, deliveries: Iterable[Delivery], outage: Outage) -> None:
+    def postpone(self, deliveries: Iterable[Delivery], outage: OutageError) -> None:
         """Hand these over again after a pause, while later messages go ahead of them."""
         self.postponed += deliveries
         self.postponed_by = outage
@@ -73,23 +74,23 @@ class Consumer(ABC):
     linger_seconds = 0.0  # waits this long for a batch to grow
     one_active_worker = False  # for targets with no conditional write
 
-    def __init__(self, spec: ConsumerSpec, pipeline: Pipeline, job: Job) -> None:
+    def __init__(self, spec: ConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
         self.name = spec.name
         self.queues = spec.input_queues()
         self.pipeline = pipeline
-        self.job = job
+        self.worker = worker
         self.has_consumed = False
         self._publisher: Publisher | None = None
 
     @abstractmethod
     def handle(self, batch: Batch) -> None:
-        """Act on a batch. After an `Outage` the same deliveries are handed over again."""
+        """Act on a batch. After an `OutageError` the same deliveries are handed over again."""
 
     def tick(self) -> float:
         """Work that no message asks for. Called between batches; returns the seconds until it is due."""
         return _IDLE_SECONDS
 
-    def failure_elsewhere(self) -> Failure | None:
+    def failure_elsewhere(self) -> WorkerFailedError | None:
         """Of work that it does on another thread, to be shown as its own."""
         return None
 
@@ -99,9 +100,11 @@ class Consumer(ABC):
 
     def report_gap(self, queues: list[str]) -> None:
         problem = f"Gap: the queue {', '.join(queues)} was deleted, with any messages that it held."
-        self.job.report(CdcError(problem, "Views repair themselves. For other consumers, use `cdc replay`."))
+        self.worker.report(
+            CdcError(problem, "Views repair themselves. For other consumers, use `cdc replay`.")
+        )
 
-    def publish(self, messages: Sequence[Message]) -> None:
+    def publish(self, messages: Sequence[Record]) -> None:
         """Returns once the broker has confirmed them."""
         self._publisher = self._publisher or Publisher(self._link)
         try:
@@ -115,48 +118,51 @@ class Consumer(ABC):
             self.publish([letter.parked(self.pipeline.settings.name) for letter in letters])
             metrics.DEAD_LETTERS.labels(self.name).inc(len(letters))
             problem = f"Parked {len(letters)} as dead letters. The first: {letters[0].summary}"
-            self.job.report(CdcError(problem, "See `cdc dead list`; mend the cause; then `cdc dead retry`."))
+            self.worker.report(
+                CdcError(problem, "See `cdc dead list`; mend the cause; then `cdc dead retry`.")
+            )
 
     def run(self) -> None:
         """Returns when the job is told to stop."""
         with suppress(Stopped):
-            self.job.outlast_outages(self._connect_and_consume)
+            self.worker.outlast_outages(self._connect_and_consume)
 
     def _connect_and_consume(self) -> None:
-        with Link(self.pipeline.settings.rabbitmq, self.job.name) as self._link:
+        with Connection(self.pipeline.settings.rabbitmq, self.worker.name) as self._link:
             self._publisher = None
             topology = Topology(self._link, self.pipeline)
             while self.one_active_worker and not topology.claim(self.name):
-                self.job.standing_by("another process is this consumer's one active worker")
-                self.job.sleep(_STANDBY_SECONDS)
+                self.worker.standing_by("another process is this consumer's one active worker")
+                self.worker.sleep(_STANDBY_SECONDS)
             self.declare(topology)
             # Twice a batch, so that the next one arrives while this one is worked on.
             inbox = subscribe(self._link, self.queues, prefetch=2 * self.batch_size)
             self.has_consumed = True
             self._consume(inbox)
 
-    def _consume(self, inbox: Inbox) -> None:
+    def _consume(self, inbox: Subscription) -> None:
         postponed = _Postponed()
         tick_at = 0.0
-        while not self.job.stopping.is_set():
+        while not self.worker.stopping.is_set():
             if time.monotonic() >= tick_at:
                 pause = self._until_it_works(self.tick)
                 tick_at = time.monotonic() + pause
             if outage := postponed.outage or self.failure_elsewhere():
-                self.job.waiting(outage)
+                self.worker.waiting(outage)
             else:
-                self.job.working()
+                self.worker.working()
             wait = min(_IDLE_SECONDS, min(tick_at, postponed.due_at) - time.monotonic())
             deliveries = inbox.take(self.batch_size, max(wait, 0))
             if deliveries and self.linger_seconds:
-                self.job.sleep(self.linger_seconds)
+                self.worker.sleep(self.linger_seconds)
                 deliveries += inbox.take(self.batch_size - len(deliveries), 0)
             if deliveries := deliveries + postponed.take_due():
                 self._settle(inbox, deliveries, postponed)
 
-    def _settle(self, inbox: Inbox, deliveries: list[Delivery], postponed: "_Postponed") -> None:
+    def _settle(self, inbox: Subscription, deliveries: list[Delivery], postponed: "_Postponed") -> None:
         with metrics.BATCH_SECONDS.labels(self.name).time():
             batch = self._until_it_works(partial(self._attempt, deliveries))
+            reach("applied", len(deliveries))
             self.park(batch.dead)
             postponed.add(batch)
             if postponed.deliveries:
@@ -166,6 +172,7 @@ class Consumer(ABC):
                         inbox.acknowledge(delivery, and_earlier=False)
             else:
                 inbox.acknowledge(max(deliveries, key=lambda delivery: delivery.tag), and_earlier=True)
+        reach("acknowledged", len(deliveries) - len(batch.postponed))
         metrics.MESSAGES.labels(self.name).inc(len(deliveries) - len(batch.postponed))
 
     def _until_it_works(self, work: Callable[[], T]) -> T:
@@ -174,10 +181,10 @@ class Consumer(ABC):
         def attempt() -> T:
             if self._link.failure:
                 raise self._link.failure  # the batch, and any claim, now belong to someone else
-            with self.job.containing_faults():
+            with self.worker.containing_faults():
                 return work()
 
-        return self.job.outlast_outages(attempt, lambda server: server != "rabbitmq")
+        return self.worker.outlast_outages(attempt, lambda server: server != "rabbitmq")
 
     def _attempt(self, deliveries: list[Delivery]) -> Batch:
         batch = Batch(self.name, deliveries)
@@ -190,7 +197,7 @@ class _Postponed:
 
     def __init__(self) -> None:
         self.deliveries: list[Delivery] = []
-        self.outage: Outage | None = None
+        self.outage: OutageError | None = None
         self.due_at = float("inf")
         self._pause = _FIRST_RETRY_SECONDS
 

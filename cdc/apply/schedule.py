@@ -7,14 +7,14 @@ from itertools import islice
 import structlog
 
 from cdc.apply.views.spec import ViewSpec, views_of
-from cdc.broker.link import Link
+from cdc.broker.link import Connection
 from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
-from cdc.job import Job
 from cdc.mysql.database import Database
 from cdc.state.opening import open_store
-from cdc.state.store import DamagedState, Document
+from cdc.state.store import DamagedStateError, Document
+from cdc.worker import Worker
 
 log = structlog.get_logger()
 
@@ -23,12 +23,12 @@ _BEAT_SECONDS = 2
 _KEYS_LOGGED = 10
 
 
-def verify_on_schedule(pipeline: Pipeline, job: Job) -> None:
+def verify_on_schedule(pipeline: Pipeline, worker: Worker) -> None:
     """Runs until it is stopped, if there is a schedule. One process of a pipeline does the work."""
     if every := pipeline.settings.verify.every:
-        job.working()
-        with job.containing_faults():
-            _keep_schedule(pipeline, job, every)
+        worker.working()
+        with worker.containing_faults():
+            _keep_schedule(pipeline, worker, every)
 
 
 class Rounds(Document):
@@ -37,15 +37,15 @@ class Rounds(Document):
     times: dict[str, float]
 
 
-def _keep_schedule(pipeline: Pipeline, job: Job, every: float) -> None:
+def _keep_schedule(pipeline: Pipeline, worker: Worker, every: float) -> None:
     settings = pipeline.settings
-    with Link(settings.rabbitmq, job.name) as link, Database(settings.mysql) as database:
+    with Connection(settings.rabbitmq, worker.name) as link, Database(settings.mysql) as database:
         topology, store = Topology(link, pipeline), open_store(settings, database.query)
-        job.working()
+        worker.working()
         while not topology.claim("scheduled.verify"):
-            job.sleep(_BEAT_SECONDS)
+            worker.sleep(_BEAT_SECONDS)
         views, stored = views_of(pipeline), None
-        with suppress(DamagedState):
+        with suppress(DamagedStateError):
             stored = store.load(_DOCUMENT, Rounds)
         now, known = time.time(), stored.times if stored else {}
         rounds = Rounds({name: min(known.get(name, now), now) for name in views})
@@ -57,23 +57,23 @@ def _keep_schedule(pipeline: Pipeline, job: Job, every: float) -> None:
             database.close()
             name = min(rounds.times, key=rounds.times.__getitem__)
             while (left := rounds.times[name] + every - time.time()) > 0:
-                job.sleep(min(left, _BEAT_SECONDS))
+                worker.sleep(min(left, _BEAT_SECONDS))
             if link.failure:
                 raise link.failure  # another process may have taken over
             try:
-                _verify(views[name], pipeline, job)
+                _verify(views[name], pipeline, worker)
             except CdcError as error:
-                job.report(error, view=name)
-            job.working()
+                worker.report(error, view=name)
+            worker.working()
             rounds.times[name] = time.time()
 
 
-def _verify(spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
+def _verify(spec: ViewSpec, pipeline: Pipeline, worker: Worker) -> None:
     from cdc.apply.views.sync import left_alone
     from cdc.apply.views.verify import Verification
     from cdc.apply.views.view import FATES, View
 
-    with View(spec, pipeline, job) as view:
+    with View(spec, pipeline, worker) as view:
         if view.is_idle():
             return
         verification = Verification(view, repair=pipeline.settings.verify.repair)
@@ -82,7 +82,7 @@ def _verify(spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
         found = len(keys) + sum(1 for _ in differences)
     counts = {fate: verification.counts[fate] for fate in FATES}
     if counts["foreign"]:
-        job.report(left_alone(spec.name, counts["foreign"]))
+        worker.report(left_alone(spec.name, counts["foreign"]))
     if not found:
         log.info("verified", view=spec.name, checked=verification.checked, **counts)
         return
@@ -91,4 +91,4 @@ def _verify(spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
         f"Drift in the view `{spec.name}`: {found} entries differed from MySQL, and {remaining} still do."
     )
     hint = f"`cdc verify {spec.name} --repair` lists and mends them." if remaining else None
-    job.report(CdcError(problem, hint), keys=keys, **counts)
+    worker.report(CdcError(problem, hint), keys=keys, **counts)

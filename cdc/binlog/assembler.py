@@ -37,7 +37,7 @@ from cdc.binlog.spool import Entry, Spool
 from cdc.binlog.statement import parse_statement
 from cdc.binlog.table_map import table_name
 from cdc.binlog.transactions import Transaction
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 
 _SPILL_BYTES = 4 << 20
@@ -95,7 +95,9 @@ class Assembler:
         try:
             self._feed(events)
         except (IndexError, struct.error, ValueError) as error:
-            raise UnreadableEvent(f"an event is cut short or malformed ({type(error).__name__})") from error
+            raise UnreadableEventError(
+                f"an event is cut short or malformed ({type(error).__name__})"
+            ) from error
         # Keeps count inside a transaction of over 4 GiB. From 11.4, MariaDB gives such events the end 0.
         is_in_rows = self._opening and events and events[-1][TYPE_AT] in OPERATIONS
         if is_in_rows and read_uint32(events[-1], END_AT)[0]:
@@ -139,17 +141,17 @@ class Assembler:
                 if table_map:
                     self._hold(table_map, event)
                 elif table_map is None:
-                    raise UnreadableEvent("a rows event has no table map before it")
+                    raise UnreadableEventError("a rows event has no table map before it")
             else:
                 self._rare_event(event)
 
     def _check_without_checksum(self, event: bytes) -> None:
         if read_uint32(event, codes.SIZE_AT)[0] != len(event) or len(event) < HEADER_BYTES:
-            raise UnreadableEvent("an event does not have the size that it states")
+            raise UnreadableEventError("an event does not have the size that it states")
         # A format description says itself whether it has one, and what the sender makes up may have none.
         is_exempt = event[TYPE_AT] == codes.FORMAT_DESCRIPTION or _is_made_up(event)
         if self._checksum_bytes and not is_exempt:
-            raise UnreadableEvent("an event's checksum is wrong")
+            raise UnreadableEventError("an event's checksum is wrong")
 
     def _learn_map(self, body: bytes) -> tuple[bytes, bytes]:
         if len(self._known_maps) >= _REMEMBERED_TABLE_MAPS:
@@ -214,7 +216,7 @@ class Assembler:
         for events in unpack_payload(payload, len(payload) - outer_checksum_bytes):
             self._feed(events)
         if self._opening:
-            raise UnreadableEvent("a compressed transaction has no end")
+            raise UnreadableEventError("a compressed transaction has no end")
         self._checksum_bytes, self._payload = outer_checksum_bytes, b""
 
     def _prepare(self, event: bytes) -> None:
@@ -290,14 +292,14 @@ class Assembler:
 def _checksum_bytes_declared_by(description: bytes) -> int:
     version, header_bytes = description[HEADER_BYTES], description[HEADER_BYTES + 56]
     if (version, header_bytes) != (4, HEADER_BYTES):
-        raise UnreadableEvent("the file's format description is not that of binlog version 4")
+        raise UnreadableEventError("the file's format description is not that of binlog version 4")
     algorithm = description[-CHECKSUM_BYTES - 1]
     if not algorithm:
         return 0
     as_summed = bytearray(description)
     as_summed[FLAGS_AT] &= ~codes.IN_USE_FLAG
     if algorithm != 1 or crc32(as_summed) != CHECKSUM_RESIDUE:
-        raise UnreadableEvent("the checksum of the file's format description is wrong")
+        raise UnreadableEventError("the checksum of the file's format description is wrong")
     return CHECKSUM_BYTES
 
 
@@ -308,9 +310,9 @@ def _is_made_up(event: bytes) -> bool:
 
 def _refuse_unless_ignorable(event: bytes, where: str) -> None:
     if event[TYPE_AT] == codes.INCIDENT:
-        raise UnreadableEvent("the server logged an incident: it made changes that it could not log")
+        raise UnreadableEventError("the server logged an incident: it made changes that it could not log")
     if not event[FLAGS_AT] & codes.IGNORABLE_FLAG:
-        raise UnreadableEvent(f"cdc cannot read an event of type {event[TYPE_AT]} {where} a transaction")
+        raise UnreadableEventError(f"cdc cannot read an event of type {event[TYPE_AT]} {where} a transaction")
 
 
 def _savepoint(name: bytes) -> str:

@@ -3,7 +3,7 @@
 _PACKED_WIDTHS = {252: 2, 253: 3, 254: 8}
 
 
-class Malformed(ValueError):
+class MalformedError(ValueError):
     """Bytes that no server writes. The message gives the cause, and never a row's value."""
 
 
@@ -22,7 +22,7 @@ class Cursor:
         start = self.offset
         self.offset += count
         if not start <= self.offset <= self.end:
-            raise Malformed("it is cut short")
+            raise MalformedError("it is cut short")
         return self.data[start : self.offset]
 
     def integer(self, width: int = 1) -> int:
@@ -34,7 +34,7 @@ class Cursor:
         if first < 251:
             return first
         if first not in _PACKED_WIDTHS:
-            raise Malformed("a length in it is not a number")
+            raise MalformedError("a length in it is not a number")
         return self.integer(_PACKED_WIDTHS[first])
 
     def counted(self) -> bytes:

@@ -2,7 +2,7 @@
 
 import zlib
 
-from cdc.binlog.cursor import Cursor, Malformed
+from cdc.binlog.cursor import Cursor, MalformedError
 
 MOST_BYTES = 1 << 30  # no server takes a larger packet
 _METHOD, _ZLIB, _NO_WRAPPER, _LENGTH_BYTES = 0xF0, 0x80, 0x08, 0x07
@@ -13,17 +13,19 @@ def inflate(data: bytes, most_bytes: int = MOST_BYTES) -> bytes:
     cursor = Cursor(data)
     header = cursor.integer()
     if header & _METHOD != _ZLIB:
-        raise Malformed("it is compressed by a method that cdc does not know")
+        raise MalformedError("it is compressed by a method that cdc does not know")
     length = int.from_bytes(cursor.take(header & _LENGTH_BYTES))
     if length > min(most_bytes, MOST_BYTES):
-        raise Malformed(f"it would inflate to {length} bytes, which is more than a server can have written")
+        raise MalformedError(
+            f"it would inflate to {length} bytes, which is more than a server can have written"
+        )
     stream = zlib.decompressobj(-zlib.MAX_WBITS if header & _NO_WRAPPER else zlib.MAX_WBITS)
     try:
         inflated = stream.decompress(memoryview(data)[cursor.offset :], length + 1)
     except zlib.error:
-        raise Malformed("its compressed data is damaged") from None
+        raise MalformedError("its compressed data is damaged") from None
     if len(inflated) != length or not stream.eof or stream.unused_data:
-        raise Malformed("its compressed data does not have the length that it states")
+        raise MalformedError("its compressed data does not have the length that it states")
     return inflated
 
 

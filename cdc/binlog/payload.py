@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cdc.binlog.cursor import Cursor
 from cdc.binlog.events import HEADER_BYTES, SIZE_AT, read_uint32
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -23,7 +23,9 @@ def unpack_payload(event: bytes, end: int) -> Iterator[list[bytes]]:
     fields, start = _read_fields(event)
     method = fields.get(_COMPRESSION_FIELD)
     if method not in (_ZSTD, _UNCOMPRESSED):
-        raise UnreadableEvent(f"its transaction is compressed by method {method}, and cdc knows only zstd")
+        raise UnreadableEventError(
+            f"its transaction is compressed by method {method}, and cdc knows only zstd"
+        )
     pieces = _decompressed(memoryview(event)[start:end]) if method == _ZSTD else [event[start:end]]
     remaining = fields.get(_UNPACKED_SIZE_FIELD, end - start)
     data = bytearray()
@@ -36,7 +38,7 @@ def unpack_payload(event: bytes, end: int) -> Iterator[list[bytes]]:
         while at + HEADER_BYTES <= len(data):
             size = read_uint32(data, at + SIZE_AT)[0]
             if not HEADER_BYTES <= size <= _LARGEST_EVENT_BYTES:
-                raise UnreadableEvent(f"a compressed transaction holds an event of {size} bytes")
+                raise UnreadableEventError(f"a compressed transaction holds an event of {size} bytes")
             if at + size > len(data):
                 break
             inner.append(bytes(data[at : at + size]))
@@ -44,7 +46,7 @@ def unpack_payload(event: bytes, end: int) -> Iterator[list[bytes]]:
         del data[:at]
         yield inner
     if remaining or data:
-        raise UnreadableEvent("a compressed transaction does not have the size that it states")
+        raise UnreadableEventError("a compressed transaction does not have the size that it states")
 
 
 def _decompressed(packed: memoryview) -> Iterator[bytes]:
@@ -55,7 +57,7 @@ def _decompressed(packed: memoryview) -> Iterator[bytes]:
         while not (decompressor.eof or decompressor.needs_input):
             yield decompressor.decompress(b"", _PIECE_BYTES)
     except zstd.ZstdError as error:
-        raise UnreadableEvent(f"a compressed transaction is damaged ({error})") from None
+        raise UnreadableEventError(f"a compressed transaction is damaged ({error})") from None
 
 
 def _read_fields(event: bytes) -> tuple[dict[int, int], int]:

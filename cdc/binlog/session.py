@@ -13,7 +13,7 @@ from pymysqlreplication.event import RotateEvent
 
 from cdc.binlog.events import END_AT, FORMAT_DESCRIPTION, HEARTBEATS, TYPE_AT, read_uint32
 from cdc.binlog.packets import PacketSplitter
-from cdc.errors import CdcError, Outage, UnreadableEvent
+from cdc.errors import CdcError, OutageError, UnreadableEventError
 from cdc.mysql.database import Database, QueryError
 from cdc.mysql.pinned import PinnedDatabase
 from cdc.mysql.position import FIRST_OFFSET, Position
@@ -136,5 +136,5 @@ class Session:
         if code in (ER.SPECIFIC_ACCESS_DENIED_ERROR, ER.ACCESS_DENIED_ERROR):
             return missing_grant(self._control, QueryError(code, "It cannot read the binlog"))
         if code == _ER_FATAL_ERROR_READING_BINLOG and "same server_" not in message:
-            return UnreadableEvent(f"the server cannot send it ({message})")
-        return Outage("mysql", f"The binlog stream from {self._control.address} broke: {message}.")
+            return UnreadableEventError(f"the server cannot send it ({message})")
+        return OutageError("mysql", f"The binlog stream from {self._control.address} broke: {message}.")

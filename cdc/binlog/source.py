@@ -11,11 +11,11 @@ from cdc.binlog.session import Session
 from cdc.binlog.statement import Statement
 from cdc.binlog.transactions import Transaction
 from cdc.config.settings import MySQLSettings
-from cdc.errors import OperatorNeeded, UnreadableEvent
-from cdc.job import beat
+from cdc.errors import FatalError, UnreadableEventError
 from cdc.mysql.pinned import PinnedDatabase
 from cdc.mysql.position import FIRST_OFFSET, Position
 from cdc.mysql.server import Server, ask_about_logs, log_end, log_files
+from cdc.worker import beat
 
 _READ_SECONDS = 0.5
 
@@ -101,19 +101,19 @@ class Source:
         if assembler.position >= end:
             return
         if not self.has(assembler.position):
-            raise OperatorNeeded(f"{self.database.address} no longer has the log at {assembler.position}.")
+            raise FatalError(f"{self.database.address} no longer has the log at {assembler.position}.")
         with closing(Session(self.database, assembler.position, None)) as session:
             while assembler.position < end:
                 beat()
                 try:
                     assembler.feed(session.read(_READ_SECONDS))
-                except UnreadableEvent as error:
+                except UnreadableEventError as error:
                     yield
                     if assembler.position < end:
                         raise at_position(error, assembler.position) from None
                 yield
 
 
-def at_position(error: UnreadableEvent, position: Position, way_on: str | None = None) -> OperatorNeeded:
+def at_position(error: UnreadableEventError, position: Position, way_on: str | None = None) -> FatalError:
     cause = error.message.rstrip(".")
-    return OperatorNeeded(f"The transaction at {position} cannot be read: {cause}.", error.hint or way_on)
+    return FatalError(f"The transaction at {position} cannot be read: {cause}.", error.hint or way_on)

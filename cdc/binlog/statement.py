@@ -6,10 +6,10 @@ from contextlib import suppress
 import msgspec
 
 from cdc.binlog.charsets import charset_of, text_decoder
-from cdc.binlog.cursor import Cursor, Malformed
+from cdc.binlog.cursor import Cursor, MalformedError
 from cdc.binlog.events import COMPRESSED_QUERY, EXECUTE_LOAD_QUERY, TYPE_AT
 from cdc.binlog.inflate import inflate
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 
 _EVENT_FLAGS_AT = 17
@@ -62,8 +62,8 @@ def parse_statement(event: bytes, end: int, position: Position) -> Statement:
     """`event` begins with its header, and its data stops at `end`."""
     try:
         return _parse(Cursor(event, _EVENT_FLAGS_AT, end), position)
-    except Malformed as error:
-        raise UnreadableEvent(f"A query event cannot be read: {error}.") from None
+    except MalformedError as error:
+        raise UnreadableEventError(f"A query event cannot be read: {error}.") from None
 
 
 def _parse(cursor: Cursor, position: Position) -> Statement:
@@ -75,7 +75,7 @@ def _parse(cursor: Cursor, position: Position) -> Statement:
     status, touched = _read_status(Cursor(cursor.take(status_size)))
     database = cursor.take(name_size).decode(errors="replace")
     if cursor.integer():
-        raise Malformed("its database name does not end where its length says")
+        raise MalformedError("its database name does not end where its length says")
     text = cursor.take(cursor.end - cursor.offset)
     if kind == COMPRESSED_QUERY:
         text = inflate(text)

@@ -21,15 +21,15 @@ import structlog
 
 from cdc.broker.copier import Copier
 from cdc.broker.equivalence import DeclaredQueue, describe_queue
-from cdc.broker.inbox import Inbox
-from cdc.broker.link import PRECONDITION_FAILED, Link
+from cdc.broker.inbox import Subscription
+from cdc.broker.link import PRECONDITION_FAILED, Connection
 from cdc.broker.publisher import Blocked
 from cdc.broker.queues import UNLIMITED_QUORUM, Queues
 from cdc.config.declarations import Pipeline
-from cdc.errors import Outage
-from cdc.job import Job, this_threads_job
-from cdc.message import REPAIR_HEADER, Route
+from cdc.errors import OutageError
+from cdc.record import REPAIR_HEADER, Destination, Record
 from cdc.state.lease import is_leased_elsewhere
+from cdc.worker import Worker, current_worker
 
 log = structlog.get_logger()
 
@@ -49,7 +49,7 @@ def convert_outdated(queues: Queues, names: Sequence[str]) -> None:
         if queues.is_private(name) and (_outdated(queues, name) or queues.inspect(_holding_queue(name)))
     ]
     if due:
-        with Link(queues.link.settings, "conversion") as link:
+        with Connection(queues.link.settings, "conversion") as link:
             _Conversion(link, queues.pipeline).run(due)
 
 
@@ -88,10 +88,10 @@ def _holding_queue(queue: str) -> str:
 
 
 class _Conversion:
-    def __init__(self, link: Link, pipeline: Pipeline) -> None:
+    def __init__(self, link: Connection, pipeline: Pipeline) -> None:
         self._link, self._pipeline = link, pipeline
         self._queues = Queues(link, pipeline)
-        self._job = this_threads_job.get() or Job("conversion")
+        self._worker = current_worker.get() or Worker("conversion")
         self._started = time.monotonic()
 
     def run(self, names: Sequence[str]) -> None:
@@ -134,9 +134,11 @@ class _Conversion:
     def _ask_for_repair(self, queue: str, holding: str) -> None:
         """A view's queues were all declared alike, so it may have lost changes at any stop until now."""
         if any(consumer.repair_queue() == queue for consumer in self._pipeline.consumers):
-            route = Route("", holding, headers=((REPAIR_HEADER, "Its queues may have dropped messages."),))
+            headers = ((REPAIR_HEADER, "Its queues may have dropped messages."),)
             with Copier(self._link.settings) as copier:
-                copier.publisher.publish_and_wait([(route, b"", uuid.uuid4().hex)])
+                copier.publisher.publish_and_wait(
+                    [Record(Destination(holding), b"", uuid.uuid4().hex, headers=headers)]
+                )
 
     def _move(self, source: str, destination: str, one_by_one: bool = False) -> None:
         """Returns once the source has no message left, ready or unacknowledged."""
@@ -145,13 +147,16 @@ class _Conversion:
             if not counts[0]:
                 self._pause(_POLL_SECONDS / 10)
                 continue
-            with Copier(self._link.settings) as copier, closing(Inbox(self._link, [], _PREFETCH)) as inbox:
+            with (
+                Copier(self._link.settings) as copier,
+                closing(Subscription(self._link, [], _PREFETCH)) as inbox,
+            ):
                 if one_by_one:
                     self._move_one_by_one(inbox, copier, source, destination)
                 else:
                     self._move_in_batches(inbox, copier, source, destination, counts[0])
 
-    def _move_one_by_one(self, inbox: Inbox, copier: Copier, source: str, destination: str) -> None:
+    def _move_one_by_one(self, inbox: Subscription, copier: Copier, source: str, destination: str) -> None:
         """Under a limit of 0, whatever is unacknowledged when the process dies is lost."""
         while True:
             with _signals_deferred():
@@ -162,7 +167,7 @@ class _Conversion:
             self._pause(0)
 
     def _move_in_batches(
-        self, inbox: Inbox, copier: Copier, source: str, destination: str, count: int
+        self, inbox: Subscription, copier: Copier, source: str, destination: str, count: int
     ) -> None:
         # Not fetched: after a crash, only one consumer's messages go back in their order.
         inbox.consume(source)
@@ -182,14 +187,16 @@ class _Conversion:
         return self._queues.inspect(queue) or (0, 0)
 
     def _pause(self, seconds: float) -> None:
-        self._job.sleep(seconds)
+        self._worker.sleep(seconds)
         if time.monotonic() - self._started > _SILENT_SECONDS:
             message = "Queues that an earlier release declared are being converted."
-            self._job.waiting(Outage("rabbitmq", message, "Work goes on once their messages are moved."))
+            self._worker.waiting(
+                OutageError("rabbitmq", message, "Work goes on once their messages are moved.")
+            )
 
 
-def _in_use(queue: str, use: str) -> Outage:
-    return Outage(
+def _in_use(queue: str, use: str) -> OutageError:
+    return OutageError(
         "rabbitmq",
         f"The queue `{queue}` can drop messages and must be declared anew, but another process {use}.",
         "Stop the pipeline's processes of the earlier release. This one then converts the queue by itself.",

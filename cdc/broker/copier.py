@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Self
 
 from cdc.broker.inbox import Delivery
-from cdc.broker.link import Link
+from cdc.broker.link import Connection
 from cdc.broker.publisher import Blocked, Publisher
 from cdc.config.settings import RabbitMQSettings
-from cdc.job import beat
-from cdc.message import Route
+from cdc.record import Destination, Record
+from cdc.worker import beat
 
 _WAKE_SECONDS = 1
-_TO_NO_QUEUE = Route("", "", mandatory=False), b"", "probe"
+_TO_NO_QUEUE = Record(Destination("", may_drop=True), b"", "probe")
 
 
 class Copier:
     """Has a connection of its own, as the broker reads no acknowledgements on one that it has blocked."""
 
     def __init__(self, settings: RabbitMQSettings) -> None:
-        self._link = Link(settings, "copy")
+        self._link = Connection(settings, "copy")
 
     def __enter__(self) -> Self:
         """Raises `Blocked` while the broker has an alarm, which it tells only those who publish."""

@@ -10,13 +10,13 @@ from typing import Any, Self
 import msgspec
 
 from cdc.broker.conversion import convert_outdated
-from cdc.broker.inbox import Delivery, Inbox
-from cdc.broker.link import Link
+from cdc.broker.inbox import Delivery, Subscription
+from cdc.broker.link import Connection
 from cdc.broker.queues import Queues, dead_letter_queue
 from cdc.broker.redelivery import RENEWED_AFTER, renew
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError, OperatorNeeded
-from cdc.message import Message, Route
+from cdc.errors import CdcError, FatalError
+from cdc.record import Destination, Record
 
 FORMAT = 1
 _LOGGED_KEY_CHARACTERS = 200
@@ -68,20 +68,20 @@ class DeadLetter(msgspec.Struct, kw_only=True, dict=True):
         key = self.body.decode(errors="backslashreplace")[:_LOGGED_KEY_CHARACTERS]
         return f"key {key!r}: {self.reason}" if self.queue else self.reason
 
-    def parked(self, pipeline: str) -> Message:
+    def parked(self, pipeline: str) -> Record:
         """The message that parks it. Acknowledge the original only once this one is confirmed."""
         # MessagePack keeps the body as it is; base64 could push it past the broker's size limit.
-        route = Route("", dead_letter_queue(pipeline), "application/msgpack")
-        return route, msgspec.msgpack.encode(self), self.id
+        destination = Destination(dead_letter_queue(pipeline), "queue", "application/msgpack")
+        return Record(destination, msgspec.msgpack.encode(self), self.id)
 
 
 class DeadLetters:
     """Goes through the parked letters. They stay in their queue, unacknowledged, until they are removed."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.link = Link(pipeline.settings.rabbitmq, "dead letters")
+        self.link = Connection(pipeline.settings.rabbitmq, "dead letters")
         self._queues = Queues(self.link, pipeline)
-        self._inbox = Inbox(self.link, [], _LARGEST_PREFETCH)
+        self._inbox = Subscription(self.link, [], _LARGEST_PREFETCH)
         self._has_removed = False
         self._current: list[Delivery] = []
         self._ready_for_retries: set[str] = set()
@@ -166,7 +166,7 @@ def _decode(delivery: Delivery) -> DeadLetter:
     except ValueError:
         return DeadLetter(id="foreign", source="unknown", reason="not written by cdc", body=delivery.body)
     if letter.format > FORMAT:
-        raise OperatorNeeded(
+        raise FatalError(
             f"Dead letter {letter.id} has format {letter.format}; this release reads {FORMAT}.",
             "Use the release that wrote it, or a later one.",
         )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cdc.broker.link import Channel, Link, Refused
+from cdc.broker.link import Channel, Connection, Refused
 from cdc.broker.queues import DELIVERY_LIMIT, OUT_OF_REACH, QUEUE_TYPE, UNLIMITED_QUORUM
 from cdc.errors import ConfigError
 
@@ -42,7 +42,7 @@ class DeclaredQueue:
         return self.declared_limit if 0 <= self.declared_limit < OUT_OF_REACH else None
 
 
-def describe_queue(link: Link, queue: str) -> DeclaredQueue | None:
+def describe_queue(link: Connection, queue: str) -> DeclaredQueue | None:
     """The queue must exist, or this makes it. None if the broker does not tell."""
     arguments = dict(UNLIMITED_QUORUM)
     untried: dict[str, Iterator[object]] = {}
@@ -61,7 +61,7 @@ def describe_queue(link: Link, queue: str) -> DeclaredQueue | None:
     return DeclaredQueue(kind, link.major_version, limit, has_other_arguments=bool(arguments))
 
 
-def exchange_difference(link: Link, exchange: str, kind: str) -> str | None:
+def exchange_difference(link: Connection, exchange: str, kind: str) -> str | None:
     """The name of the first property that differs, such as `durable` or `type`."""
     try:
         refusal = _refusal(link, "exchange_declare", exchange, exchange_type=kind)
@@ -70,7 +70,7 @@ def exchange_difference(link: Link, exchange: str, kind: str) -> str | None:
     return _differing_property(refusal) if refusal else None
 
 
-def _refusal(link: Link, method: str, name: str, **options: object) -> str | None:
+def _refusal(link: Connection, method: str, name: str, **options: object) -> str | None:
     channel = Channel(link)
     try:
         channel.request(getattr(channel.pika, method), name, durable=True, **options)

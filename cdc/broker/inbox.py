@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from pika import spec
 
-from cdc.broker.link import Channel, Link
-from cdc.errors import Outage
-from cdc.job import this_threads_job
+from cdc.broker.link import Channel, Connection
+from cdc.errors import OutageError
+from cdc.worker import current_worker
 
 DELIVERY_COUNT = "x-delivery-count"
 
@@ -31,15 +31,15 @@ class Delivery(msgspec.Struct):
         return count if isinstance(count, int) else 0
 
 
-class Inbox:
-    def __init__(self, link: Link, queues: Sequence[str], prefetch: int) -> None:
+class Subscription:
+    def __init__(self, link: Connection, queues: Sequence[str], prefetch: int) -> None:
         """`prefetch` bounds the unacknowledged messages of each queue, and so the memory. 0 is no bound."""
         self._link = link
         self._was_empty = False
         self._arrived: deque[Delivery] = deque()
         self._last_tag = self._acknowledged = 0
-        if job := this_threads_job.get():
-            job.messages_in_hand = self._in_hand
+        if worker := current_worker.get():
+            worker.messages_in_hand = self._in_hand
         self._channel = channel = Channel(link)
         link.soon(partial(channel.pika.add_on_cancel_callback, link.notifying(self._on_cancelled)))
         on_empty = link.notifying(self._on_empty)
@@ -106,4 +106,4 @@ class Inbox:
         self._was_empty = True
 
     def _on_cancelled(self, frame: object) -> None:
-        self._channel.fail(Outage("rabbitmq", f"A queue on {self._link.address} was deleted or moved."))
+        self._channel.fail(OutageError("rabbitmq", f"A queue on {self._link.address} was deleted or moved."))

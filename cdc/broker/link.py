@@ -15,7 +15,7 @@ from pika import exceptions
 from cdc.broker.properties import read_properties_leniently
 from cdc.config.address import Address
 from cdc.config.settings import RabbitMQSettings
-from cdc.errors import CdcError, ConfigError, Outage
+from cdc.errors import CdcError, ConfigError, OutageError
 
 log = structlog.get_logger()
 read_properties_leniently()
@@ -28,7 +28,7 @@ _CLOSE_SECONDS = 1
 ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED, PRECONDITION_FAILED = 403, 404, 405, 406
 
 
-class Refused(Outage):
+class Refused(OutageError):
     """The broker closed a channel over a request. The connection goes on."""
 
     def __init__(self, address: Address, code: int, text: str) -> None:
@@ -37,7 +37,7 @@ class Refused(Outage):
         self.text = text
 
 
-class Link:
+class Connection:
     """Connects to the first address that answers. Once it fails it stays failed: make another."""
 
     connection: pika.SelectConnection
@@ -56,7 +56,7 @@ class Link:
                 return
             except CdcError as error:
                 self.close()
-                if not isinstance(error, Outage):
+                if not isinstance(error, OutageError):
                     raise
         raise self.failure or self._lost("it does not answer")
 
@@ -200,8 +200,8 @@ class Link:
             return self._lost("connection refused")
         return self._lost(getattr(error, "reply_text", None) or type(error).__name__)
 
-    def _lost(self, cause: str) -> Outage:
-        return Outage(
+    def _lost(self, cause: str) -> OutageError:
+        return OutageError(
             "rabbitmq",
             f"RabbitMQ at {self.address} does not answer: {cause}.",
             "Check that it is running, and the host and port in [rabbitmq] url.",
@@ -211,7 +211,7 @@ class Link:
 class Channel:
     """A channel whose requests are made, and waited for, from another thread."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Connection) -> None:
         self.link = link
         self.failure: CdcError | None = None
         opened: list[pika.channel.Channel] = []

@@ -14,9 +14,9 @@ from pika import spec
 
 from cdc.broker.confirms import Confirms
 from cdc.broker.inbox import DELIVERY_COUNT, Delivery
-from cdc.broker.link import Channel, Link, Refused
-from cdc.errors import Outage
-from cdc.message import MAX_NAME_BYTES, Message, Route
+from cdc.broker.link import Channel, Connection, Refused
+from cdc.errors import OutageError
+from cdc.record import MAX_NAME_BYTES, Destination, Headers, Record
 
 _CONFIRM_SECONDS = 60
 _FRAME_END = bytes([spec.FRAME_END])
@@ -34,14 +34,14 @@ def _body_start(channel: int, size: int) -> bytes:
     return struct.pack(">BBHI", spec.FRAME_END, spec.FRAME_BODY, channel, size)
 
 
-class Undelivered(Outage):
+class Undelivered(OutageError):
     """The broker returned or nacked a message."""
 
 
-class Blocked(Outage):
+class Blocked(OutageError):
     """The broker has an alarm, and reads nothing more from a connection that publishes."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Connection) -> None:
         super().__init__(
             "rabbitmq",
             f"RabbitMQ at {link.address} is blocking publishers: {link.blocked_by}.",
@@ -54,7 +54,7 @@ class Publisher:
 
     def __init__(
         self,
-        link: Link,
+        link: Connection,
         extra_headers: dict[str, Any] | None = None,
         on_confirmed: Callable[[int], None] = lambda number: None,
     ) -> None:
@@ -73,7 +73,7 @@ class Publisher:
     def confirmed(self) -> int:
         return self._confirms.prefix
 
-    def publish(self, messages: Sequence[Message]) -> int:
+    def publish(self, messages: Sequence[Record]) -> int:
         """Hand messages to the connection without waiting. Returns their size on the wire."""
         self._channel.check()
         frames = self._frames(messages)
@@ -103,30 +103,37 @@ class Publisher:
     def close(self) -> None:
         self._channel.close()
 
-    def publish_and_wait(self, messages: Sequence[Message]) -> None:
+    def publish_and_wait(self, messages: Sequence[Record]) -> None:
         if messages:
             self.publish(messages)
         if not self.wait(self.sent, _CONFIRM_SECONDS):
-            raise self.blockage() or Outage("rabbitmq", f"RabbitMQ at {self.link.address} confirms nothing.")
+            raise self.blockage() or OutageError(
+                "rabbitmq", f"RabbitMQ at {self.link.address} confirms nothing."
+            )
 
-    def blockage(self) -> Outage | None:
+    def blockage(self) -> OutageError | None:
         return Blocked(self.link) if self.link.blocked_by else None
 
-    def _frames(self, messages: Sequence[Message]) -> bytes:
+    def _frames(self, messages: Sequence[Record]) -> bytes:
         # pika encodes each route once. Its basic_publish would encode it again for every message,
         # which costs more than reading and decoding the change did.
         channel = self._channel.pika.channel_number
         limit = self.link.connection.params.frame_max - _FRAME_OVERHEAD
         parts: list[bytes] = []
-        last_route = None
-        for route, body, message_id in messages:
-            identifier = message_id.encode()
+        destination = key = headers = None
+        for record in messages:
+            body, identifier = record.body, record.id.encode()
             id_size, size = len(identifier), len(body)
             if id_size > MAX_NAME_BYTES:
                 identifier = hashlib.sha256(identifier).hexdigest().encode()
                 id_size = len(identifier)
-            if route is not last_route:
-                last_route, (method, properties, header_size) = route, self._encoded(route)
+            if (
+                record.destination is not destination
+                or record.key is not key
+                or record.headers is not headers
+            ):
+                destination, key, headers = record.destination, record.key, record.headers
+                method, properties, header_size = self._encoded(destination, key, headers)
             header = _pack_sizes(header_size + id_size, _BASIC_CLASS, size)
             parts += (method, header, properties, _ONE_BYTE[id_size], identifier)
             if 0 < size <= limit:
@@ -137,20 +144,19 @@ class Publisher:
                 parts.append(_FRAME_END)
         return b"".join(parts)
 
-    def _encode_route(self, route: Route) -> tuple[bytes, bytes, int]:
-        if route.is_key_computed:
-            self._exchanges_with_computed_keys.add(route.exchange)
-        publish = spec.Basic.Publish(
-            exchange=route.exchange, routing_key=route.routing_key, mandatory=route.mandatory
-        )
+    def _encode_route(self, destination: Destination, key: str, headers: Headers) -> tuple[bytes, bytes, int]:
+        if destination.has_private_keys:
+            self._exchanges_with_computed_keys.add(destination.name)
+        exchange, key = ("", destination.name) if destination.kind == "queue" else (destination.name, key)
+        publish = spec.Basic.Publish(exchange=exchange, routing_key=key, mandatory=not destination.may_drop)
         channel = self._channel.pika.channel_number
         method = pika.frame.Method(channel, publish).marshal() + struct.pack(
             ">BH", spec.FRAME_HEADER, channel
         )
         properties = pika.BasicProperties(
-            content_type=route.content_type,
+            content_type=destination.content_type,
             content_encoding="UTF-8",
-            headers=dict(route.headers) | self._extra_headers or None,
+            headers=dict(headers) | self._extra_headers or None,
             delivery_mode=2,
             message_id="",
         )
@@ -194,7 +200,7 @@ def _properties_of_copy(delivery: Delivery) -> Any:
     return properties
 
 
-def size_limit_named_by(error: Outage) -> int | None:
+def size_limit_named_by(error: OutageError) -> int | None:
     """The broker does not announce its `max_message_size`, but names it when refusing a message."""
     match = isinstance(error, Refused) and re.search(r"larger than .*max size (\d+)", error.text)
     return int(match[1]) if match else None

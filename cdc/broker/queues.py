@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cdc.broker.link import NOT_FOUND, PRECONDITION_FAILED, RESOURCE_LOCKED, Channel, Link, Refused
+from cdc.broker.link import NOT_FOUND, PRECONDITION_FAILED, RESOURCE_LOCKED, Channel, Connection, Refused
 from cdc.config.declarations import Pipeline
 
 QUEUE_TYPE, DELIVERY_LIMIT = "x-queue-type", "x-delivery-limit"
@@ -16,7 +16,7 @@ def dead_letter_queue(pipeline: str) -> str:
 
 
 class Queues:
-    def __init__(self, link: Link, pipeline: Pipeline) -> None:
+    def __init__(self, link: Connection, pipeline: Pipeline) -> None:
         self.link = link
         self.pipeline = pipeline
         self.dead_letters = dead_letter_queue(pipeline.settings.name)

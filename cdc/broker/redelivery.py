@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from cdc.broker.copier import Copier
 from cdc.broker.equivalence import describe_queue
-from cdc.broker.inbox import Delivery, Inbox
-from cdc.broker.link import Link
+from cdc.broker.inbox import Delivery, Subscription
+from cdc.broker.link import Connection
 from cdc.broker.publisher import Blocked, Undelivered
 
 # Well below the default limit, as a policy may have set a lower one that AMQP does not show.
@@ -18,9 +18,9 @@ RENEWED_AFTER = 3
 _ARRIVAL_SECONDS = 0.5
 
 
-def subscribe(link: Link, queues: Sequence[str], prefetch: int) -> Inbox:
+def subscribe(link: Connection, queues: Sequence[str], prefetch: int) -> Subscription:
     """Consume the queues, after renewing the messages that are close to a limit."""
-    inbox = Inbox(link, [], prefetch)
+    inbox = Subscription(link, [], prefetch)
     taken: list[Delivery] = []
     for queue in queues:
         inbox.consume(queue)
@@ -40,7 +40,7 @@ def subscribe(link: Link, queues: Sequence[str], prefetch: int) -> Inbox:
     return inbox
 
 
-def renew(link: Link, inbox: Inbox, deliveries: Sequence[Delivery]) -> bool:
+def renew(link: Connection, inbox: Subscription, deliveries: Sequence[Delivery]) -> bool:
     """Replace deliveries of one queue by copies. False if there are none, or the broker takes none now."""
     if deliveries:
         with suppress(Blocked, Undelivered), Copier(link.settings) as copier:

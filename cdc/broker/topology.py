@@ -11,7 +11,7 @@ from cdc.broker.equivalence import DeclaredQueue, describe_queue
 from cdc.broker.link import NOT_FOUND
 from cdc.broker.queues import Queues
 from cdc.config.declarations import ListenerSpec
-from cdc.errors import OperatorNeeded
+from cdc.errors import FatalError
 
 
 class Topology(Queues):
@@ -52,10 +52,10 @@ class Topology(Queues):
     def has_exchange(self, exchange: str) -> bool:
         return bool(self.request_unless(NOT_FOUND, "exchange_declare", exchange, passive=True))
 
-    def refusal(self, queue: str, declared: DeclaredQueue) -> OperatorNeeded | None:
+    def refusal(self, queue: str, declared: DeclaredQueue) -> FatalError | None:
         """Why the queue must not be used, if it loses messages at any stop and cdc cannot convert it."""
         if declared.has_misread_limit and not is_outdated(self, queue, declared):
-            return OperatorNeeded(
+            return FatalError(
                 f"The queue `{queue}` has x-delivery-limit = {declared.declared_limit}, which RabbitMQ 3 "
                 "takes for 0: a message is dropped if its consumer stops before acknowledging it. "
                 "cdc does not replace a queue that other programs may declare or bind.",
@@ -66,7 +66,7 @@ class Topology(Queues):
         if declared.kind == "stream" and any(
             queue in each.input_queues() for each in self.pipeline.consumers
         ):
-            return OperatorNeeded(
+            return FatalError(
                 f"The queue `{queue}` is a stream, so cdc would miss what arrives while it is stopped. "
                 "It needs a classic or quorum queue.",
                 "Delete the stream, and set `queue_type` in [rabbitmq].",

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from itertools import count
 
-from cdc.broker.inbox import Delivery, Inbox
+from cdc.broker.inbox import Delivery, Subscription
 from cdc.canal.entries import EntryWriter, table_of
 from cdc.canal.spec import CanalSpec
 from cdc.canal.stored import read_event
@@ -40,7 +40,7 @@ class Destination:
         self.spec = spec
         self.changed = threading.Condition()
         self.subscribers: list[Subscriber] = []
-        self._inbox: Inbox | None = None
+        self._inbox: Subscription | None = None
         self._park: Park = lambda delivery, error: None
         self._waiting: deque[Delivery] = deque()
         self._out: dict[int, list[Delivery]] = {}
@@ -51,7 +51,7 @@ class Destination:
     def is_attached(self) -> bool:
         return self._inbox is not None
 
-    def attach(self, inbox: Inbox, park: Park) -> None:
+    def attach(self, inbox: Subscription, park: Park) -> None:
         with self.changed:
             self._inbox, self._park = inbox, park
             self.changed.notify_all()
@@ -119,7 +119,7 @@ class Destination:
         self._writer = EntryWriter()
 
     def _next_batch(
-        self, inbox: Inbox, subscriber: Subscriber, most: int, timeout: float
+        self, inbox: Subscription, subscriber: Subscriber, most: int, timeout: float
     ) -> tuple[list[Delivery], list[bytes]]:
         self._waiting += inbox.take(MOST_EVENTS, 0 if self._waiting else timeout)
         deliveries: list[Delivery] = []
@@ -138,7 +138,7 @@ class Destination:
     def _write(self, delivery: Delivery, subscriber: Subscriber) -> list[bytes]:
         try:
             event = read_event(delivery.body)
-            table = table_of(bytes(event.shape), self.spec.time_zone)
+            table = table_of(bytes(event.schema), self.spec.time_zone)
             return self._writer.write(event, table) if subscriber.wants(table.name) else []
         except Exception as error:  # nothing here depends on a server, so it would fail again
             self._park(delivery, error)

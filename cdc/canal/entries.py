@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from cdc.binlog.shape import Row, Shape
+from cdc.binlog.table_schema import Row, TableSchema
 from cdc.canal.protocol import EVENT_TYPES, Boundary, Entry, EntryType, RowChange, RowData
 from cdc.canal.stored import StoredEvent
 from cdc.listeners.formats.canal_values import mysql_type, sql_type, text_converter, widening_columns
@@ -18,15 +18,15 @@ _MYSQL = 2
 class Table:
     """What is worked out once for a shape."""
 
-    def __init__(self, shape: Shape, zone: ZoneInfo | None) -> None:
-        self.shape, self.name = shape, str(shape)
-        self._convert = row_converter(converters(shape, partial(text_converter, zone=zone)))
-        self._widening = widening_columns(shape)
-        self._indexes = {column.name: index for index, column in enumerate(shape.columns)}
+    def __init__(self, schema: TableSchema, zone: ZoneInfo | None) -> None:
+        self.schema, self.name = schema, str(schema)
+        self._convert = row_converter(converters(schema, partial(text_converter, zone=zone)))
+        self._widening = widening_columns(schema)
+        self._indexes = {column.name: index for index, column in enumerate(schema.columns)}
         # Copying a message is many times quicker than building one.
         self._removed, self._inserted = RowData(), RowData()
-        for index, column in enumerate(shape.columns):
-            fields = {"index": index, "name": column.name, "is_key": column.name in shape.primary_key}
+        for index, column in enumerate(schema.columns):
+            fields = {"index": index, "name": column.name, "is_key": column.name in schema.primary_key}
             fields |= {"sql_type": sql_type(column), "mysql_type": mysql_type(column), "is_null": False}
             self._removed.before.add(**fields, updated=False)
             self._inserted.after.add(**fields, updated=True)
@@ -71,12 +71,12 @@ class Table:
 
     def _sql_type(self, name: str, value: Any) -> int:
         least, wider = self._widening[name]
-        return wider if (value or 0) >= least else sql_type(self.shape.columns[self._indexes[name]])
+        return wider if (value or 0) >= least else sql_type(self.schema.columns[self._indexes[name]])
 
 
 @lru_cache(2000)
-def table_of(encoded_shape: bytes, zone: ZoneInfo | None) -> Table:
-    return Table(msgspec.msgpack.decode(encoded_shape, type=Shape), zone)
+def table_of(encoded_schema: bytes, zone: ZoneInfo | None) -> Table:
+    return Table(msgspec.msgpack.decode(encoded_schema, type=TableSchema), zone)
 
 
 class EntryWriter:
@@ -108,12 +108,12 @@ class EntryWriter:
 def _change(event: StoredEvent, table: Table) -> bytes:
     change = RowChange(event_type=EVENT_TYPES[event.type], is_ddl=event.sql is not None)
     if event.sql is not None:
-        change.sql, change.ddl_database = event.sql, table.shape.database
+        change.sql, change.ddl_database = event.sql, table.schema.database
     for _, before, after in event.changes:
         table.fill(change.rows.add(), before, after)
     entry = _entry(event, EntryType.ROWS, change)
     header = entry.header
-    header.database, header.table = table.shape.database, table.shape.table
+    header.database, header.table = table.schema.database, table.schema.table
     header.event_type, header.event_length = change.event_type, event.size
     return bytes(entry.SerializeToString())
 

@@ -7,7 +7,7 @@ from pydantic import Field, SecretStr, model_validator
 from cdc.config.address import Address
 from cdc.config.declarations import CanalOptions, ConsumerSpec, ListenerSpec, Pipeline, Selection
 from cdc.config.settings import HostAndPort
-from cdc.job import Job
+from cdc.worker import Worker
 
 
 class CanalSpec(ConsumerSpec, Selection, CanalOptions):
@@ -34,9 +34,9 @@ class CanalSpec(ConsumerSpec, Selection, CanalOptions):
         keys = self.given((*Selection.model_fields, *CanalOptions.model_fields))
         return [self.own_listener(EventFeed, "changes", queue=self.private_queue(), **keys)]
 
-    def run(self, pipeline: Pipeline, job: Job) -> None:
+    def run(self, pipeline: Pipeline, worker: Worker) -> None:
         from cdc.canal.port import offering
         from cdc.canal.supply import supply
 
         with offering(self) as destination:
-            supply(destination, pipeline, job)
+            supply(destination, pipeline, worker)

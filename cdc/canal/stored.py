@@ -6,12 +6,12 @@ import msgspec
 from msgspec import Raw
 
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.shape import Shape
+from cdc.binlog.table_schema import TableSchema
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.formats.canal_values import ROW_EVENTS, statement_type
 from cdc.listeners.place import event_place, progress_of, server_id, xid
-from cdc.listeners.sender import CodedListener, Sender, event_by_event, route_for
-from cdc.message import Message
+from cdc.listeners.sender import CodedListener, Sender, address_for, event_by_event
+from cdc.record import Record
 
 FORMAT = 1
 
@@ -22,7 +22,8 @@ class StoredEvent(msgspec.Struct, gc=False, omit_defaults=True):
     """A rows event or a statement."""
 
     format: int
-    shape: Raw  # left encoded, as the key to what the port has worked out for it
+    # Left encoded, as the key to what the port has worked out for it.
+    schema: Raw = msgspec.field(name="shape")
     type: str  # Canal's name for it
     file: str
     offset: int
@@ -53,16 +54,16 @@ class EventFeed(CodedListener):
     def dialect(self) -> str:
         return "canal"
 
-    def sender(self, shape: Shape) -> Sender:
-        route = route_for(self, shape, "application/msgpack")
+    def sender(self, schema: TableSchema) -> Sender:
+        destination, routing_key = address_for(self, schema, "application/msgpack")
         encode = msgspec.msgpack.Encoder().encode
-        encoded_shape, progress = Raw(encode(shape)), progress_of(self)
+        encoded_schema, progress = Raw(encode(schema)), progress_of(self)
 
-        def send(event: Event, changes: list[RowChange]) -> list[Message]:
+        def send(event: Event, changes: list[RowChange]) -> list[Record]:
             transaction = event.transaction
             stored = StoredEvent(
                 FORMAT,
-                encoded_shape,
+                encoded_schema,
                 ROW_EVENTS.get(event.operation, ""),
                 *event_place(event),
                 transaction.position.offset,
@@ -75,10 +76,12 @@ class EventFeed(CodedListener):
             if stored.type:
                 stored.changes = [change[1:] for change in changes]
                 is_snapshot = event.operation == "read"
-                stored.ends_transaction = is_snapshot or progress.follow(event, shape)[1] == changes[-1][1]
+                stored.ends_transaction = is_snapshot or progress.follow(event, schema)[1] == changes[-1][1]
             else:
                 stored.sql = transaction.statement(event.data).sql
                 stored.type = statement_type(stored.sql)
-            return [(route, encode(stored), f"{event.ids}{changes[0][1]}/{self.name}/0")]
+            return [
+                Record(destination, encode(stored), f"{event.ids}{changes[0][1]}/{self.name}/0", routing_key)
+            ]
 
         return event_by_event(send)

@@ -6,18 +6,18 @@ from cdc.listeners.binding import Binding
 from cdc.listeners.change import RowChange
 from cdc.listeners.dispatch import Offer
 from cdc.listeners.sender import Sent
-from cdc.message import Message
+from cdc.record import Record
 
 _FULL_MESSAGES = 4000
 _FULL_BYTES = 1 << 20
 
 # Gives what is sent in place of a message that the broker would refuse.
-Park = Callable[[Message, Binding, RowChange], Message]
+Park = Callable[[Record, Binding, RowChange], Record]
 
 
 class Batch:
     def __init__(self, on_full: Callable[[], None]) -> None:
-        self.messages: list[Message] = []
+        self.messages: list[Record] = []
         self._bytes = 0
         self._on_full = on_full
         self._largest_body = 1 << 62
@@ -43,7 +43,7 @@ class Batch:
 
     def _written(self, binding: Binding, changes: list[RowChange]) -> list[Sent]:
         sent = binding.send(changes)
-        sizes = [len(message[1]) for _, message in sent]
+        sizes = [len(message.body) for _, message in sent]
         if sizes and max(sizes) > self._largest_body:
             return list(self._written_singly(binding, changes))
         self._bytes += sum(sizes)
@@ -54,7 +54,9 @@ class Batch:
         for change in changes:
             for event, message in binding.send([change]):
                 fitting = (
-                    message if len(message[1]) <= self._largest_body else self._park(message, binding, change)
+                    message
+                    if len(message.body) <= self._largest_body
+                    else self._park(message, binding, change)
                 )
-                self._bytes += len(fitting[1])
+                self._bytes += len(fitting.body)
                 yield event, fitting

@@ -7,8 +7,8 @@ capture: its messages go to programs that rely on their order, and that cannot s
 
 from functools import partial
 
-from cdc.binlog.shape import Shape
 from cdc.binlog.source import Source
+from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
 from cdc.broker.dead_letters import DeadLetter
 from cdc.capture import metrics
@@ -27,9 +27,9 @@ from cdc.schema.history import History
 class _StandIn(Binding):
     """Takes the changes of a listener that cannot be bound, and reads none of their columns."""
 
-    def __init__(self, listener: ListenerSpec, shape: Shape, send: Sender) -> None:
-        self.listener, self.shape, self.send = listener, shape, send
-        self.shown = Shape(shape.database, shape.table, ())
+    def __init__(self, listener: ListenerSpec, schema: TableSchema, send: Sender) -> None:
+        self.listener, self.schema, self.send = listener, schema, send
+        self.shown = TableSchema(schema.database, schema.table, ())
         self.filters, self.requires = operation_filters(listener), None
         self.needed = self.wanted = frozenset()
 
@@ -43,63 +43,65 @@ class BrokenFeeds:
 
     def contain(self, pipeline: Pipeline) -> None:
         """From now on the reader passes over broken feeds. Reports those that are broken already."""
-        self._reader.tables.bind, self._reader.statements.on_reshaped = self._bind, self._review
+        self._reader.tables.bind, self._reader.statements.on_altered = self._bind, self._review
         for listener in pipeline.listeners:
             if listener.is_contained and any(listed_table_problems(listener, self._source)):
                 self._lacking_tables.add(listener.name)
         for table in self._history.tables():
-            for listener in self._judged_by_shape(*table):
+            for listener in self._judged_by_schema(*table):
                 for problem in binding_problems(listener, *table, self._source, self._history):
                     self._report(listener, table, problem)
 
-    def _bind(self, listener: ListenerSpec, shape: Shape) -> Binding:
+    def _bind(self, listener: ListenerSpec, schema: TableSchema) -> Binding:
         try:
             if listener.name in self._lacking_tables:
                 raise_first(listed_table_problems(listener, self._source))
-            return Binding(listener, shape)
+            return Binding(listener, schema)
         except ConfigError as problem:
             if not listener.is_contained:
                 raise
-            return _StandIn(listener, shape, partial(self._pass_over, listener, shape, problem))
+            return _StandIn(listener, schema, partial(self._pass_over, listener, schema, problem))
 
     def _review(self, database: str, table: str, transaction: Transaction) -> None:
         """After DDL, so that a broken feed shows at once and not only at the table's next change."""
-        if not (shape := self._history.shape(database, table)):
+        if not (schema := self._history.schema(database, table)):
             return
-        for listener in self._judged_by_shape(database, table):
+        for listener in self._judged_by_schema(database, table):
             try:
-                Binding(listener, shape)
+                Binding(listener, schema)
             except ConfigError as problem:
                 self._report(listener, (database, table), problem, transaction)
             else:
                 if (feed := (listener.name, database, table)) in self._broken:
                     self._broken.remove(feed)
                     # A column that is added again holds other values, and no row event says so.
-                    self._gaps.repair(self._gaps.consumers_of([listener]), f"{shape} fits again.")
+                    self._gaps.repair(self._gaps.consumers_of([listener]), f"{schema} fits again.")
 
-    def _judged_by_shape(self, database: str, table: str) -> list[ListenerSpec]:
+    def _judged_by_schema(self, database: str, table: str) -> list[ListenerSpec]:
         # A wildcard also matches a migration's scratch tables, so it is judged by rows alone.
         listeners = self._reader.tables.listeners_of(database, table)
         return [each for each in listeners if each.is_contained and not each.has_only_wildcards]
 
     def _pass_over(
-        self, listener: ListenerSpec, shape: Shape, problem: ConfigError, changes: list[RowChange]
+        self, listener: ListenerSpec, schema: TableSchema, problem: ConfigError, changes: list[RowChange]
     ) -> list[Sent]:
-        self._report(listener, (shape.database, shape.table), problem, changes[0][0].transaction)
+        self._report(listener, (schema.database, schema.table), problem, changes[0][0].transaction)
         if listener.origin.kind == "view":
             return []
-        sent, feed = [], (listener.name, shape.database, shape.table)
+        sent, feed = [], (listener.name, schema.database, schema.table)
         for event, _ in by_event(changes):
             # One letter stands for a whole transaction. Its first event is offered again if a batch fails.
             ids, order = self._last_letter.get(feed, ("", 0))
             if event.ids != ids or event.order == order:
                 self._last_letter[feed] = event.ids, event.order
-                letter = self._letter(listener, shape, problem, event)
+                letter = self._letter(listener, schema, problem, event)
                 sent.append((event, letter.parked(listener.origin.pipeline)))
         metrics.PARKED.inc(len(sent))
         return sent
 
-    def _letter(self, listener: ListenerSpec, shape: Shape, problem: ConfigError, event: Event) -> DeadLetter:
+    def _letter(
+        self, listener: ListenerSpec, schema: TableSchema, problem: ConfigError, event: Event
+    ) -> DeadLetter:
         return DeadLetter(
             source=listener.name,
             reason=problem.message,
@@ -107,7 +109,7 @@ class BrokenFeeds:
             position=event.transaction.position_text,
             server=self._source.server.identity,
             gtid=event.transaction.gtid,
-            table=str(shape),
+            table=str(schema),
         )
 
     def _report(

@@ -5,10 +5,10 @@ from itertools import product
 
 from cdc.binlog.events import OPERATIONS, TYPE_AT
 from cdc.binlog.rows import DAMAGE, print_documents
-from cdc.binlog.shape import Row
+from cdc.binlog.table_schema import Row
 from cdc.binlog.transactions import Transaction
 from cdc.capture.watched import WatchedTable, WatchedTables
-from cdc.errors import OperatorNeeded, UnreadableEvent
+from cdc.errors import FatalError, UnreadableEventError
 from cdc.listeners.change import Event
 
 _CHUNK_OBJECTS = 10_000
@@ -46,7 +46,7 @@ class Decoding:
                 try:
                     table = known[table_map]
                     rows = table.decoder.decode(data, end)
-                except (KeyError, UnreadableEvent):
+                except (KeyError, UnreadableEventError):
                     # MySQL 5.7 shows some labels only in a row that holds them, as this one may.
                     table, rows = self._decode_afresh(transaction, table_map, data, end)
                 if not rows:
@@ -77,7 +77,7 @@ class Decoding:
         try:
             table = self._tables.learn(table_map, transaction)
             return table, table.decoder.decode(data, end)
-        except OperatorNeeded:
+        except FatalError:
             self._hand_on()
             self.unreadable = transaction
             raise
@@ -96,7 +96,7 @@ class Decoding:
         for table, event, rows in chunk:
             try:
                 table.decoder.finish(rows, self._server_version)
-            except UnreadableEvent:
+            except UnreadableEventError:
                 self.unreadable = event.transaction
                 raise
             self._on_rows([(table, event, rows)])

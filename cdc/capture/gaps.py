@@ -7,16 +7,16 @@ from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
 from cdc.config.declarations import ConsumerSpec, ListenerSpec, Pipeline
 from cdc.errors import CdcError, ConfigError
-from cdc.job import Job
-from cdc.message import REPAIR_HEADER, Message, Route
+from cdc.record import REPAIR_HEADER, Destination, Record
+from cdc.worker import Worker
 
 _LOG_EVERY_SECONDS = 10
 _CATCHING_UP = "Views repair themselves. To bring other consumers up to date, see `cdc sync LISTENER`."
 
 
 class Gaps:
-    def __init__(self, pipeline: Pipeline, job: Job) -> None:
-        self._pipeline, self._job = pipeline, job
+    def __init__(self, pipeline: Pipeline, worker: Worker) -> None:
+        self._pipeline, self._worker = pipeline, worker
         self._fed_by = [
             (each, {it.name for it in pipeline.listeners_feeding(each)}) for each in pipeline.consumers
         ]
@@ -69,11 +69,11 @@ class Gaps:
     def has_repairs(self) -> bool:
         return bool(self._repairs)
 
-    def take_repairs(self) -> list[Message]:
+    def take_repairs(self) -> list[Record]:
         """One request for each view, however many gaps there were since the last call."""
         repairs, self._repairs = self._repairs, {}
         return [
-            (Route("", queue, headers=((REPAIR_HEADER, reason),)), b"", f"repair/{time.time_ns()}")
+            Record(Destination(queue), b"", f"repair/{time.time_ns()}", headers=((REPAIR_HEADER, reason),))
             for queue, reason in repairs.items()
         ]
 
@@ -94,4 +94,4 @@ class Gaps:
             key: at for key, at in self._last_logged.items() if now - at < _LOG_EVERY_SECONDS
         }
         if self._last_logged.setdefault((cause, subject), now) == now:
-            self._job.report(CdcError(f"Gap. {problem}", hint), gap=cause, **details)
+            self._worker.report(CdcError(f"Gap. {problem}", hint), gap=cause, **details)

@@ -22,10 +22,10 @@ from cdc.capture.statements import Statements
 from cdc.capture.visibility import Visibility
 from cdc.capture.watched import WatchedTables
 from cdc.config.declarations import Pipeline
-from cdc.errors import OperatorNeeded, UnreadableEvent
+from cdc.errors import FatalError, UnreadableEventError
 from cdc.listeners.change import key_of
-from cdc.message import Message
 from cdc.mysql.position import Position
+from cdc.record import Record
 from cdc.schema.history import Correction, History
 from cdc.state.checkpoint import Checkpoint, Prepared
 from cdc.state.folder import state_folder
@@ -39,7 +39,7 @@ _WAY_ON = (
 
 
 class Destination(Protocol):
-    def send(self, messages: list[Message], commit_micros: int | None) -> None:
+    def send(self, messages: list[Record], commit_micros: int | None) -> None:
         """May wait, which slows the reader."""
 
     def keep_waiting(self) -> None:
@@ -131,11 +131,11 @@ class Reader:
         """Read one block. If a transaction stops it, all before that one is still handed over."""
         try:
             self._read_block(timeout)
-        except OperatorNeeded as error:
+        except FatalError as error:
             self.flush()
             if self.has_ended:
                 return
-            if isinstance(error, UnreadableEvent):
+            if isinstance(error, UnreadableEventError):
                 raise at_position(error, self.position, _WAY_ON) from None
             raise
         if not (self.is_behind or self.has_ended):
@@ -143,8 +143,8 @@ class Reader:
         self.flush()
         # It may hold a large temporary file, and what is sent next is not its doing.
         self.router.transaction = self.router.last_change = None
-        while self.statements.reshaped:
-            self._check_columns(*self.statements.reshaped.pop())
+        while self.statements.altered:
+            self._check_columns(*self.statements.altered.pop())
 
     def flush(self) -> None:
         for correction in self._history.take_corrections():
@@ -185,7 +185,7 @@ class Reader:
     def _read_block(self, timeout: float) -> None:
         try:
             self._assembler.feed(self._session.read(timeout))
-        except OperatorNeeded:
+        except FatalError:
             self._route_committed()
             raise
         self._route_committed()
@@ -207,7 +207,7 @@ class Reader:
     def _route_committed(self) -> None:
         try:
             self.decoding.decode(self._committed)
-        except OperatorNeeded:
+        except FatalError:
             self._stopped_by = self.router.transaction = self.decoding.unreadable or self.router.transaction
             self._committed = []
             raise
@@ -238,8 +238,8 @@ class Reader:
         database, table = correction.name.database, correction.name.table or ""
         place = Transaction.made_up(str(self.position))
         self.tables.forget(database, table)
-        self.statements.reshaped.add((database, table))
-        self.statements.on_reshaped(database, table, place)
+        self.statements.altered.add((database, table))
+        self.statements.on_altered(database, table, place)
         problem = (
             f"the catalog differs from what cdc worked out from the logged DDL: {correction.difference}. "
             "The catalog is used from here on, and earlier changes may have been sent with wrong values."

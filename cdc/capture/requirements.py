@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Protocol
 
-from cdc.binlog.shape import Shape
 from cdc.binlog.source import Source
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import ListenerSpec, TablePattern
 from cdc.config.model import suggestion
 from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
 from cdc.listeners.matching import impossible_values
 from cdc.mysql.server import GRANTS, binlog_off
-from cdc.schema.catalog import list_tables, read_shape
+from cdc.schema.catalog import list_tables, read_schema
 from cdc.state.checkpoint import Checkpoint
 
 _SYSTEM_DATABASES = ("mysql", "sys", "performance_schema", "information_schema")
@@ -19,7 +19,7 @@ _SYSTEM_DATABASES = ("mysql", "sys", "performance_schema", "information_schema")
 
 class Tables(Protocol):
     def tables(self) -> Iterable[tuple[str, str]]: ...
-    def shape(self, database: str, table: str) -> Shape | None: ...
+    def schema(self, database: str, table: str) -> TableSchema | None: ...
 
 
 def raise_first(problems: Iterator[ConfigError]) -> None:
@@ -92,10 +92,10 @@ def condition_problems(listener: ListenerSpec, source: Source, history: Tables) 
     """Values that none of its tables can hold today. Under a wildcard, the tables' labels may differ."""
     impossible = None
     for table in history.tables() if listener.conditions else ():
-        if not (listener.watches(*table) and (shape := history.shape(*table))):
+        if not (listener.watches(*table) and (schema := history.schema(*table))):
             continue
-        if here := impossible_values(listener, shape):
-            here = impossible_values(listener, read_shape(source.database, *table) or shape)
+        if here := impossible_values(listener, schema):
+            here = impossible_values(listener, read_schema(source.database, *table) or schema)
         impossible = {key: here[key] for key in here if impossible is None or key in impossible}
         if not impossible:
             return
@@ -122,12 +122,12 @@ def binding_problems(
 ) -> Iterator[ConfigError]:
     """A column that is back by today is let pass: only a row written without it can do harm."""
     try:
-        if shape := history.shape(database, table):
-            Binding(listener, shape)
+        if schema := history.schema(database, table):
+            Binding(listener, schema)
     except ConfigError:
         try:
-            if shape := read_shape(source.database, database, table):
-                Binding(listener, shape)
+            if schema := read_schema(source.database, database, table):
+                Binding(listener, schema)
         except ConfigError as problem:
             yield problem
 

@@ -7,12 +7,12 @@ from cdc.binlog.gtid import GtidSet, parse_gtid
 from cdc.binlog.locate import position_after_gtids, position_of_gtid, usable_position
 from cdc.binlog.source import Source
 from cdc.config.settings import Settings
-from cdc.errors import CdcError, OperatorNeeded, Outage
+from cdc.errors import CdcError, FatalError, OutageError
 from cdc.mysql.position import FIRST_OFFSET, Position
 from cdc.state.checkpoint import Checkpoint, Prepared, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
 from cdc.state.opening import open_store
-from cdc.state.store import DamagedState
+from cdc.state.store import DamagedStateError
 
 log = structlog.get_logger()
 
@@ -48,7 +48,7 @@ def move_checkpoint(settings: Settings, position: Position | None) -> Position:
                     pipeline_id=old.pipeline_id,
                     predates_claims=old.predates_claims,
                 )
-        except DamagedState:
+        except DamagedStateError:
             moved = replace(moved, views_need_repair=True)
         save_checkpoint(store, with_pipeline_id(moved))
         if not all(store.is_whole(name) for name in store.names("schema-")):
@@ -78,12 +78,12 @@ def _require_same_log(source: Source, checkpoint: Checkpoint) -> None:
         if checkpoint.file_created in (None, source.file_created(position.file)):
             return
     elif position < oldest:
-        raise OperatorNeeded(
+        raise FatalError(
             f"The checkpoint is {position}, but {address} has purged its logs up to {oldest}. "
             "The changes between the two are lost.",
             f"Run `cdc position set {oldest}` and start cdc again. {_AFTER_A_JUMP}",
         )
-    raise OperatorNeeded(
+    raise FatalError(
         f"The checkpoint is {position}, but the logs on {address} were reset or cut short: they now run "
         f"from {oldest} to {source.end()}. Changes after the checkpoint may be lost.",
         f"Run `cdc position set {oldest}` (or `now`) and start cdc again. {_AFTER_A_JUMP}",
@@ -91,8 +91,8 @@ def _require_same_log(source: Source, checkpoint: Checkpoint) -> None:
 
 
 def _after_failover(source: Source, checkpoint: Checkpoint) -> Checkpoint:
-    def refusal(difference: str) -> OperatorNeeded:
-        return OperatorNeeded(
+    def refusal(difference: str) -> FatalError:
+        return FatalError(
             f"{source.database.address} is now the server {source.server.identity}, and the checkpoint "
             f"{checkpoint.position} belongs to {checkpoint.server}. {difference}",
             "Point [mysql] url back at that server, or at a replica that has logged all of its GTIDs. "
@@ -111,7 +111,7 @@ def _after_failover(source: Source, checkpoint: Checkpoint) -> Checkpoint:
             for xid, each in checkpoint.prepared.items()
             if each.gtid
         }
-    except Outage:
+    except OutageError:
         raise
     except CdcError as error:
         raise refusal(error.message) from None

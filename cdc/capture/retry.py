@@ -7,21 +7,21 @@ from cdc.binlog.gtid import parse_gtid
 from cdc.binlog.locate import position_of_gtid, usable_position
 from cdc.binlog.source import Source
 from cdc.broker.dead_letters import DeadLetter
-from cdc.broker.link import Link
+from cdc.broker.link import Connection
 from cdc.broker.publisher import Publisher
 from cdc.capture.replay import names_transaction, replay
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
-from cdc.message import Route
 from cdc.mysql.position import Position
+from cdc.record import Destination, Record
 
 
-def retry(letter: DeadLetter, pipeline: Pipeline, link: Link) -> None:
+def retry(letter: DeadLetter, pipeline: Pipeline, link: Connection) -> None:
     """Returns once the broker has confirmed the message. Only then may the letter be removed."""
     if letter.queue:
-        route = Route("", letter.queue, letter.content_type or "text/plain")
+        destination = Destination(letter.queue, "queue", letter.content_type or "text/plain")
         with closing(Publisher(link)) as publisher:
-            publisher.publish_and_wait([(route, letter.body, letter.message_id or letter.id)])
+            publisher.publish_and_wait([Record(destination, letter.body, letter.message_id or letter.id)])
         return
     listeners = [listener for listener in pipeline.listeners if listener.name == letter.source]
     if not (listeners and letter.position):

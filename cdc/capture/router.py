@@ -11,13 +11,13 @@ from itertools import count, repeat
 from msgspec.structs import replace
 
 from cdc.binlog.rows import ENDED
-from cdc.binlog.shape import Row, Shape
+from cdc.binlog.table_schema import Row, TableSchema
 from cdc.binlog.transactions import Transaction
 from cdc.capture.batch import Batch
 from cdc.capture.decoding import Decoded
 from cdc.capture.gaps import Gaps
 from cdc.capture.watched import WatchedTable
-from cdc.errors import OperatorNeeded
+from cdc.errors import FatalError
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.dispatch import Dispatch
 from cdc.listeners.sender import by_event
@@ -26,15 +26,15 @@ from cdc.listeners.sender import by_event
 class Router:
     def __init__(self, batch: Batch, gaps: Gaps) -> None:
         self.transaction: Transaction | None = None  # the last that was reached, or the one that failed
-        self.last_change: tuple[Shape, RowChange] | None = None
-        self.observer: Callable[[Shape, list[RowChange]], None] | None = None  # sees changes unfiltered
+        self.last_change: tuple[TableSchema, RowChange] | None = None
+        self.observer: Callable[[TableSchema, list[RowChange]], None] | None = None  # sees changes unfiltered
         self._batch, self._gaps = batch, gaps
 
     def route(self, chunk: list[Decoded]) -> None:
         """If a listener fails, the messages of all before that change are in the batch."""
         gathered: defaultdict[WatchedTable, list[RowChange]] = defaultdict(list)
         for table, event, rows in chunk:
-            if len(rows[0]) < table.width or len(rows[-1]) < table.width or table.shape.row_end:
+            if len(rows[0]) < table.width or len(rows[-1]) < table.width or table.schema.row_end:
                 self._offer_gathered(gathered)
                 self._offer_irregular(table, list(_paired(event, rows)))
                 continue
@@ -53,13 +53,13 @@ class Router:
 
     def _offer(self, offers: list[tuple[WatchedTable, Dispatch, list[RowChange]]]) -> None:
         table, _, changes = max(offers, key=lambda offer: offer[2][-1][0].order)
-        self.transaction, self.last_change = changes[-1][0].transaction, (table.shape, changes[-1])
+        self.transaction, self.last_change = changes[-1][0].transaction, (table.schema, changes[-1])
         if self.observer:
             for table, _, changes in offers:
-                self.observer(table.shape, changes)
+                self.observer(table.schema, changes)
         try:
             self._batch.add([offer for _, dispatch, changes in offers for offer in dispatch.offers(changes)])
-        except OperatorNeeded:
+        except FatalError:
             # A listener failed. Go again, an event at a time, to send all that comes before its change.
             singly = [
                 (event, dispatch, run) for _, dispatch, changes in offers for event, run in by_event(changes)

@@ -7,13 +7,12 @@ import structlog
 from msgspec.structs import replace
 
 from cdc.binlog.source import Source
-from cdc.broker.link import NOT_FOUND, Link, Refused
+from cdc.broker.link import NOT_FOUND, Connection, Refused
 from cdc.broker.publisher import Undelivered, size_limit_named_by
 from cdc.broker.topology import Topology
 from cdc.capture.broken_feeds import BrokenFeeds
+from cdc.capture.checkpointer import Checkpointer
 from cdc.capture.gaps import Gaps
-from cdc.capture.keeper import Keeper
-from cdc.capture.outbox import Outbox
 from cdc.capture.reader import Reader, open_history
 from cdc.capture.requirements import (
     condition_problems,
@@ -24,18 +23,19 @@ from cdc.capture.requirements import (
 )
 from cdc.capture.resume import checkpoint_at, resume_point
 from cdc.capture.snapshot import Snapshots
+from cdc.capture.window import PublishWindow
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError, Outage, Stopped
-from cdc.job import Job
-from cdc.message import FIRST_START
-from cdc.mysql.pinned import ServerChanged
+from cdc.errors import CdcError, OutageError, Stopped
+from cdc.mysql.pinned import ServerChangedError
 from cdc.mysql.position import Position
 from cdc.mysql.server import Server
 from cdc.periodic import Periodic
+from cdc.record import FIRST_START
 from cdc.state.checkpoint import Checkpoint, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
 from cdc.state.opening import open_store
 from cdc.state.store import Store
+from cdc.worker import Worker
 
 log = structlog.get_logger()
 
@@ -49,10 +49,10 @@ _QUEUES_WATCHED_PER_SECOND = 20
 class Capture:
     """Holds what one attempt learns for the next. To reload, set `wanted`: the lease is kept."""
 
-    def __init__(self, pipeline: Pipeline, job: Job) -> None:
-        self.wanted, self.job = pipeline, job
+    def __init__(self, pipeline: Pipeline, worker: Worker) -> None:
+        self.wanted, self.worker = pipeline, worker
         self.running: Pipeline | None = None
-        self.keeper: Keeper | None = None
+        self.checkpointer: Checkpointer | None = None
         self.lost_queues: deque[str] = deque()  # until their views have been told
         self.broker_limit: int | None = None
         # Up to here the broker refused something. Going one transaction at a time finds it, so that a
@@ -63,24 +63,24 @@ class Capture:
         settings = self.wanted.settings
         with Lease(settings) as lease:
             while not lease.acquire(seconds=1):
-                self.job.standing_by(f"another process is capturing for `{settings.name}`")
-                self.job.sleep(0)
-            while not self.job.stopping.is_set():
+                self.worker.standing_by(f"another process is capturing for `{settings.name}`")
+                self.worker.sleep(0)
+            while not self.worker.stopping.is_set():
                 with Source(settings.mysql) as source, ExitStack() as resources:
                     raise_first(server_problems(source))
                     _Attempt(self, lease, source, resources).run()
 
     def confirmed_position(self) -> Position | None:
         """It may be ahead of the stored checkpoint. None while capture is not reading."""
-        keeper = self.keeper
-        return keeper.confirmed().position if keeper else None
+        checkpointer = self.checkpointer
+        return checkpointer.confirmed().position if checkpointer else None
 
 
 class _Attempt:
     def __init__(self, capture: Capture, lease: Lease, source: Source, resources: ExitStack) -> None:
         self._pipeline = pipeline = capture.wanted
         settings = pipeline.settings
-        self._gaps = Gaps(pipeline, capture.job)
+        self._gaps = Gaps(pipeline, capture.worker)
         self._capture, self._lease, self._source = capture, lease, source
         store = open_store(settings, lease.query)
         stored = load_checkpoint(store)
@@ -94,15 +94,17 @@ class _Attempt:
         for listener in pipeline.listeners:
             # One that has started goes on: its other values still match.
             for problem in condition_problems(listener, source, self._history):
-                capture.job.report(problem)
+                capture.worker.report(problem)
 
         # Requests go unanswered on a connection that the broker has blocked, so they get their own.
-        self._topology = Topology(resources.enter_context(Link(settings.rabbitmq, "topology")), pipeline)
+        self._topology = Topology(
+            resources.enter_context(Connection(settings.rabbitmq, "topology")), pipeline
+        )
         self._note_what_was_missed(start, self._topology.declare())
-        link = resources.enter_context(Link(settings.rabbitmq, "capture"))
-        self._outbox = Outbox(link, capture.job, settings.name, source.server.identity)
+        link = resources.enter_context(Connection(settings.rabbitmq, "capture"))
+        self._window = PublishWindow(link, capture.worker, settings.name, source.server.identity)
         # Else a former leader that wakes would send old changes after its successor's newer ones.
-        self._outbox.before_sending = lease.check
+        self._window.before_sending = lease.check
         onwards = replace(
             start,
             listeners=tuple(map(first_start_key, pipeline.listeners)),
@@ -116,22 +118,24 @@ class _Attempt:
                 self._history,
                 onwards,
                 self._gaps,
-                self._outbox,
+                self._window,
                 server_id=settings.replica_server_id,
             )
         )
         BrokenFeeds(source, self._history, self._gaps, self._reader).contain(pipeline)
         largest = capture.broker_limit or settings.rabbitmq.max_message_size
-        self._reader.batch.limit_bodies(largest, self._outbox.park)
+        self._reader.batch.limit_bodies(largest, self._window.park)
 
-        publisher = self._outbox.publisher
+        publisher = self._window.publisher
         saved = self._save_start(store, stored, start)
-        self._keeper = Keeper(store, saved, lambda: publisher.confirmed, bool(settings.state_table))
-        self._snapshots = Snapshots(pipeline, store, self._keeper, self._reader, source, self._history)
+        self._checkpointer = Checkpointer(
+            store, saved, lambda: publisher.confirmed, bool(settings.state_table)
+        )
+        self._snapshots = Snapshots(pipeline, store, self._checkpointer, self._reader, source, self._history)
         resources.callback(self._snapshots.close)
         watch_seconds = max(_QUEUE_WATCH_SECONDS, len(pipeline.queues()) / _QUEUES_WATCHED_PER_SECOND)
         self._chores = [
-            resources.enter_context(Periodic(self._keeper.save, _SAVE_SECONDS)),
+            resources.enter_context(Periodic(self._checkpointer.save, _SAVE_SECONDS)),
             resources.enter_context(Periodic(self._watch_queues, watch_seconds)),
             resources.enter_context(Periodic(self._watch_address, _ADDRESS_WATCH_SECONDS)),
         ]
@@ -143,14 +147,14 @@ class _Attempt:
             self._reader.before_each_transaction = self._settle
         try:
             self._step(0)
-            capture.running, capture.keeper = self._pipeline, self._keeper
-            while not capture.job.stopping.is_set() and capture.wanted is self._pipeline:
+            capture.running, capture.checkpointer = self._pipeline, self._checkpointer
+            while not capture.worker.stopping.is_set() and capture.wanted is self._pipeline:
                 self._step(_READ_SECONDS)
-        except Outage as outage:
+        except OutageError as outage:
             self._learn_from(outage)
             raise
         finally:
-            capture.keeper = None
+            capture.checkpointer = None
             self._finish()
 
     def _step(self, timeout: float) -> None:
@@ -158,39 +162,39 @@ class _Attempt:
         self._mark()
         if self._capture.lost_queues:
             self._report_lost_queues()
-        self._outbox.keep_waiting()
+        self._window.keep_waiting()
         self._lease.check()
         for chore in self._chores:
             chore.check()
 
     def _mark(self) -> None:
         if progress := self._reader.progress():
-            self._history.save(self._keeper.saved.position)
-            self._keeper.mark(self._outbox.publisher.sent, progress, self._snapshots.progress)
+            self._history.save(self._checkpointer.saved.position)
+            self._checkpointer.mark(self._window.publisher.sent, progress, self._snapshots.progress)
 
     def _settle(self) -> None:
         self._reader.flush()
         self._mark()
-        self._outbox.drain()
+        self._window.drain()
         if not self._capture.careful_until or self._reader.position >= self._capture.careful_until:
             self._capture.careful_until = self._reader.before_each_transaction = None
 
     def _finish(self) -> None:
         """Save all that the broker confirms, so that the next start repeats nothing."""
-        with suppress(Outage, Stopped):
+        with suppress(OutageError, Stopped):
             self._mark()
-            self._outbox.drain()
-        with suppress(Outage):
-            self._keeper.save(final=True)
+            self._window.drain()
+        with suppress(OutageError):
+            self._checkpointer.save(final=True)
 
-    def _learn_from(self, outage: Outage) -> None:
+    def _learn_from(self, outage: OutageError) -> None:
         if limit := size_limit_named_by(outage):
             self._capture.broker_limit = limit
         elif outage.server == "rabbitmq" and not isinstance(outage, Refused | Undelivered):
             self._capture.broker_limit = None  # it may come back with another
         lacks_exchange = isinstance(outage, Refused) and outage.code == NOT_FOUND
         if (lacks_exchange or isinstance(outage, Undelivered)) and not self._capture.careful_until:
-            doubtful = self._keeper.first_unconfirmed()
+            doubtful = self._checkpointer.first_unconfirmed()
             self._capture.careful_until = doubtful.position if doubtful else self._reader.position
 
     def _watch_queues(self) -> None:
@@ -202,19 +206,19 @@ class _Attempt:
         try:
             with self._source.database.another() as probe:
                 server = Server.describe(probe)
-        except ServerChanged:
+        except ServerChangedError:
             raise
         except CdcError:
             return  # a server that takes no new connection may still serve those that we have
         if server.has_gtids and not self._source.server.has_gtids:
             # A start puts them in the checkpoint, where a failover will need them.
-            raise ServerChanged("mysql", f"GTIDs were turned on at {probe.address}.")
+            raise ServerChangedError("mysql", f"GTIDs were turned on at {probe.address}.")
 
     def _report_lost_queues(self) -> None:
         lost = self._capture.lost_queues.copy()
         self._gaps.in_queues(lost)
         self._reader.flush()
-        self._outbox.drain()
+        self._window.drain()
         for queue in lost:
             self._capture.lost_queues.remove(queue)
 

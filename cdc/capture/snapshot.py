@@ -12,13 +12,13 @@ import msgspec
 from msgspec.structs import replace
 
 from cdc.binlog.rows import select_expression, selected_value
-from cdc.binlog.shape import Column, Row, Shape, Value
 from cdc.binlog.source import Source
+from cdc.binlog.table_schema import Column, Row, TableSchema, Value
 from cdc.binlog.transactions import Transaction
-from cdc.capture.keeper import Keeper
+from cdc.capture.checkpointer import Checkpointer
 from cdc.capture.reader import Reader
 from cdc.config.declarations import ListenerSpec, Pipeline
-from cdc.errors import CdcError, Outage
+from cdc.errors import CdcError, OutageError
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import Event, RowChange
 from cdc.mysql.database import QueryError, quote_name
@@ -40,14 +40,14 @@ class Snapshots:
         self,
         pipeline: Pipeline,
         store: Store,
-        keeper: Keeper,
+        checkpointer: Checkpointer,
         reader: Reader,
         source: Source,
         history: History,
     ) -> None:
         self.progress: SnapshotProgress | None = None
         self._listeners = {listener.name: listener for listener in pipeline.listeners}
-        self._store, self._keeper = store, keeper
+        self._store, self._checkpointer = store, checkpointer
         self._begin = partial(_Snapshot, reader=reader, source=source, history=history)
         self._running: _Snapshot | None = None
         self._look_at = 0.0
@@ -61,7 +61,7 @@ class Snapshots:
                 self.close()
             return has_more
         # Until its end is stored, the last request would be found again.
-        if time.monotonic() < self._look_at or self.progress != self._keeper.saved_snapshot:
+        if time.monotonic() < self._look_at or self.progress != self._checkpointer.saved_snapshot:
             return False
         self._look_at = time.monotonic() + _LOOK_SECONDS
         if not (request := next_request(self._store)):
@@ -94,7 +94,7 @@ class _Chunk:
                 self.rows[self._key(row)] = row
 
     def _key(self, row: Row) -> tuple[Value, ...]:
-        return tuple(row.get(name) for name in self.binding.shape.primary_key)
+        return tuple(row.get(name) for name in self.binding.schema.primary_key)
 
 
 class _Snapshot:
@@ -121,7 +121,7 @@ class _Snapshot:
         try:
             if self._chunk is None and not self._reader.is_behind:
                 self._chunk = self._select_next()
-        except Outage:
+        except OutageError:
             raise
         except CdcError as error:
             # While the reader trails the log, the cause may be DDL that it has yet to see.
@@ -134,12 +134,12 @@ class _Snapshot:
         self._send(chunk)
         return True
 
-    def _on_changes(self, shape: Shape, changes: list[RowChange]) -> None:
-        if self._chunk and str(shape) == str(self._chunk.binding.shape):
+    def _on_changes(self, schema: TableSchema, changes: list[RowChange]) -> None:
+        if self._chunk and str(schema) == str(self._chunk.binding.schema):
             self._chunk.apply(changes)
 
     def _on_effect(self, effect: Effect) -> None:
-        if self._chunk and effect.database == self._chunk.binding.shape.database:
+        if self._chunk and effect.database == self._chunk.binding.schema.database:
             self._chunk = None
 
     def _select_next(self) -> _Chunk | None:
@@ -154,26 +154,26 @@ class _Snapshot:
         if table is None:
             self.progress = replace(self.progress, is_finished=True)
             return None
-        shape = self._history.shape(*table)
-        if not (shape and shape.primary_key):
+        schema = self._history.schema(*table)
+        if not (schema and schema.primary_key):
             raise CdcError(f"{'.'.join(table)} has no primary key, so it cannot be read in chunks.")
         after_key = self.progress.after_key if table == self.progress.table else None
-        binding = Binding(self._listener, shape)
+        binding = Binding(self._listener, schema)
         limit = self._chunk_rows
         rows = self._select(binding, msgspec.msgpack.decode(after_key) if after_key else None)
         return _Chunk(binding, rows, len(rows) < limit, self._source.end())
 
     def _select(self, binding: Binding, after_key: list[Value] | None) -> list[Row]:
-        shape = binding.shape
+        schema = binding.schema
         columns = [
-            each for each in shape.columns if each.name in binding.wanted or each.name in shape.primary_key
+            each for each in schema.columns if each.name in binding.wanted or each.name in schema.primary_key
         ]
-        key = [next(each for each in columns if each.name == name) for name in shape.primary_key]
+        key = [next(each for each in columns if each.name == name) for name in schema.primary_key]
         selected = ", ".join(map(select_expression, columns))
-        order = ", ".join(map(quote_name, shape.primary_key))
+        order = ", ".join(map(quote_name, schema.primary_key))
         where = f"WHERE {self._past(key, after_key)}" if after_key else ""
         found = self._database.query(
-            f"SELECT {selected} FROM {quote_name(shape.database, shape.table)} {where} "
+            f"SELECT {selected} FROM {quote_name(schema.database, schema.table)} {where} "
             f"ORDER BY {order} LIMIT {self._chunk_rows}"
         )
         row_bytes = sum(len(value or "") for row in found for value in row) // max(len(found), 1)
@@ -197,7 +197,7 @@ class _Snapshot:
     def _send(self, chunk: _Chunk) -> None:
         binding, progress = chunk.binding, self.progress
         now = Transaction.made_up(str(self._reader.position))
-        event = Event(now, "read", f"sync-{progress.id}/{binding.shape}/", first=progress.rows)
+        event = Event(now, "read", f"sync-{progress.id}/{binding.schema}/", first=progress.rows)
         rows = enumerate(chunk.rows.values(), progress.rows)
         changes = binding.passing([(event, number, None, row) for number, row in rows])
         self._reader.batch.add([(binding, changes)])
@@ -206,6 +206,6 @@ class _Snapshot:
             progress,
             rows=progress.rows + len(chunk.rows),
             filtered_out=progress.filtered_out + len(chunk.rows) - len(changes),
-            table=(binding.shape.database, binding.shape.table),
+            table=(binding.schema.database, binding.schema.table),
             after_key=None if chunk.is_last else msgspec.msgpack.encode(chunk.last_key),
         )

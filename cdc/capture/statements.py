@@ -31,8 +31,8 @@ class Statements:
         gaps: Gaps,
     ) -> None:
         self.observer: Callable[[Effect], None] | None = None
-        self.on_reshaped: Callable[[str, str, Transaction], None] = lambda *_: None
-        self.reshaped: set[tuple[str, str]] = set()  # watched tables, until the owner clears it
+        self.on_altered: Callable[[str, str, Transaction], None] = lambda *_: None
+        self.altered: set[tuple[str, str]] = set()  # watched tables, until the owner clears it
         self._pipeline, self._history, self._tables, self._router = pipeline, history, tables, router
         self._batch, self._gaps = batch, gaps
         self._last: Transaction | None = None
@@ -59,9 +59,9 @@ class Statements:
                 self.observer(effect)
             if effect.kind not in (EffectKind.TRUNCATED, EffectKind.UNITEMISED):
                 self._tables.forget(effect.database, effect.table)
-                self.reshaped.add((effect.database, effect.table or ""))
+                self.altered.add((effect.database, effect.table or ""))
                 if effect.table:
-                    self.on_reshaped(effect.database, effect.table, transaction)
+                    self.on_altered(effect.database, effect.table, transaction)
             if problem := _PROBLEMS.get(effect.kind):
                 self._router.last_change = None
                 tables = f"{effect.database}.{effect.table or '*'}"

@@ -6,8 +6,8 @@ from pathlib import Path
 import structlog
 
 from cdc.binlog.locate import usable_position
-from cdc.binlog.shape import Shape
 from cdc.binlog.source import Source
+from cdc.binlog.table_schema import TableSchema
 from cdc.capture.gaps import Gaps
 from cdc.capture.reader import Reader, open_history
 from cdc.capture.requirements import listed_table_problems, raise_first, server_problems
@@ -15,13 +15,13 @@ from cdc.config.declarations import ListenerSpec, Origin, Pipeline, TablePattern
 from cdc.config.names import ListedColumn
 from cdc.config.settings import Settings
 from cdc.errors import ConfigError
-from cdc.job import Job
 from cdc.listeners.binding import Binding
 from cdc.listeners.withholding import withheld_names
-from cdc.message import Message
 from cdc.mysql.position import Position
+from cdc.record import Record
 from cdc.state.checkpoint import Checkpoint
 from cdc.state.opening import open_store
+from cdc.worker import Worker
 
 log = structlog.get_logger()
 
@@ -30,8 +30,8 @@ class _Printer:
     def __init__(self, write: Callable[[list[bytes]], None]) -> None:
         self._write = write
 
-    def send(self, messages: list[Message], commit_micros: int | None) -> None:
-        self._write([message[1] for message in messages])
+    def send(self, messages: list[Record], commit_micros: int | None) -> None:
+        self._write([message.body for message in messages])
 
     def keep_waiting(self) -> None:
         pass
@@ -42,18 +42,18 @@ class _Withholding:
         listing = (each for each in declared if each.has_column_lists)
         self._listeners = [(each, list(listed_table_problems(each, source))) for each in listing]
 
-    def bind(self, own: ListenerSpec, shape: Shape) -> Binding:
+    def bind(self, own: ListenerSpec, schema: TableSchema) -> Binding:
         withheld: set[str] = set()
         try:
             for listener, problems in self._listeners:
-                if listener.watches(shape.database, shape.table):
+                if listener.watches(schema.database, schema.table):
                     raise_first(iter(problems))
-                    withheld |= withheld_names(listener, shape)
+                    withheld |= withheld_names(listener, schema)
         except ConfigError as problem:
             raise unknown_withholding(problem) from None
         listed = tuple(ListedColumn(None, name) for name in withheld)
-        binding = Binding(own.model_copy(update={"exclude_columns": listed or None}), shape)
-        if withheld.isdisjoint((*shape.primary_key, shape.row_end)):
+        binding = Binding(own.model_copy(update={"exclude_columns": listed or None}), schema)
+        if withheld.isdisjoint((*schema.primary_key, schema.row_end)):
             # Nothing else has them decoded, so no row needs to be searched for them.
             return Binding(own, binding.shown)
         return binding
@@ -88,7 +88,7 @@ def tail(
         end = None if follow else source.end()
         checkpoint = Checkpoint(position=position, server=source.server.identity)
         history = open_history(pipeline, source, open_store(settings, source.database.query), checkpoint)
-        gaps = Gaps(pipeline, Job("tail"))
+        gaps = Gaps(pipeline, Worker("tail"))
         with Reader(pipeline, source, history, checkpoint, gaps, _Printer(write), end=end) as reader:
             reader.tables.bind = _Withholding(declared, source).bind
             log.info("tailing", position=str(position))

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from pymysql.constants import ER
 
-from cdc.binlog.shape import Row, Shape
 from cdc.binlog.source import Source
+from cdc.binlog.table_schema import Row, TableSchema
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.position import Position
 
@@ -37,7 +37,9 @@ class Visibility:
     def close(self) -> None:
         self._database.close()
 
-    def wait(self, begin: Position, gtids: str, changed: tuple[Shape, Row] | None, is_behind: bool) -> None:
+    def wait(
+        self, begin: Position, gtids: str, changed: tuple[TableSchema, Row] | None, is_behind: bool
+    ) -> None:
         """For the transaction at `begin`, which ends the set `gtids` or whose last changed key is given."""
         if is_behind:
             self._note_backlog()
@@ -64,7 +66,7 @@ class Visibility:
                 self._readable_to = self._noted_end[0]
             self._noted_end = None
 
-    def _probe(self, begin: Position, changed: tuple[Shape, Row] | None) -> bool:
+    def _probe(self, begin: Position, changed: tuple[TableSchema, Row] | None) -> bool:
         if self._source.server.is_mariadb:
             status = self._status("Binlog_snapshot_file", "Binlog_snapshot_position")
             return begin < Position(status[0], int(status[1]))
@@ -77,9 +79,9 @@ class Visibility:
         """For want of a row to lock."""
         return self._status("Ongoing_anonymous_transaction_count") == ["0"]
 
-    def _lock_is_free(self, shape: Shape, key: Row) -> bool:
+    def _lock_is_free(self, schema: TableSchema, key: Row) -> bool:
         """A shared lock on the row waits for exactly the commit that changed it."""
-        table = quote_name(shape.database, shape.table).replace("%", "%%")
+        table = quote_name(schema.database, schema.table).replace("%", "%%")
         where = " AND ".join(f"{quote_name(name).replace('%', '%%')} = %s" for name in key)
         try:
             self._database.query(f"SELECT 1 FROM {table} WHERE {where} LOCK IN SHARE MODE", [*key.values()])

@@ -6,8 +6,8 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from cdc.binlog.rows import RowDecoder
-from cdc.binlog.shape import Shape
 from cdc.binlog.table_map import TableMap, parse_table_map
+from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
 from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.listeners.binding import Binding
@@ -19,27 +19,27 @@ from cdc.schema.history import History
 _REMEMBERED_TABLES = 10_000
 _REMEMBERED_TWINS = 100
 
-Bind = Callable[[ListenerSpec, Shape], Binding]
+Bind = Callable[[ListenerSpec, TableSchema], Binding]
 
 
 class WatchedTable:
     def __init__(
         self,
         table_map: TableMap,
-        shape: Shape,
+        schema: TableSchema,
         listeners: list[ListenerSpec],
         twin: "WatchedTable | None",
         bind: Bind,
     ) -> None:
         """A `twin` has the same columns. The shards of a table share what they can with it."""
         if twin:
-            shape = replace(shape, columns=twin.shape.columns, primary_key=twin.shape.primary_key)
-        self.shape: Shape = shape
-        self.name, self.key = str(shape), (shape.database, shape.table)
-        self.bindings = [bind(listener, shape) for listener in listeners]
+            schema = replace(schema, columns=twin.schema.columns, primary_key=twin.schema.primary_key)
+        self.schema: TableSchema = schema
+        self.name, self.key = str(schema), (schema.database, schema.table)
+        self.bindings = [bind(listener, schema) for listener in listeners]
         self.dispatch = Dispatch(self.bindings)
         # The key is always read: it tells whether a commit is readable yet, and names a dead letter.
-        wanted = frozenset(shape.primary_key).union(*(binding.wanted for binding in self.bindings))
+        wanted = frozenset(schema.primary_key).union(*(binding.wanted for binding in self.bindings))
         self.width = len(wanted)
         # What its rows cost in memory while they wait, and once each listener has written its messages.
         self.objects_per_row = self.width + 4 * self.dispatch.most_for_a_row
@@ -49,9 +49,9 @@ class WatchedTable:
             isinstance(each, PythonListener) and each.has_several_tables for each in listeners
         )
         self.decoder: RowDecoder = (
-            twin.decoder.for_twin(shape)
+            twin.decoder.for_twin(schema)
             if twin and twin.decoder.wanted == wanted
-            else RowDecoder(table_map, shape, wanted)
+            else RowDecoder(table_map, schema, wanted)
         )
 
 
@@ -68,11 +68,11 @@ class WatchedTables:
         if len(self.by_map) >= _REMEMBERED_TABLES:
             del self.by_map[next(iter(self.by_map))]
         table_map = parse_table_map(body, self._server.is_mariadb)
-        shape = self._history.shape_for(table_map, transaction.xa_commit or transaction.position)
+        schema = self._history.schema_for(table_map, transaction.xa_commit or transaction.position)
         listeners = self.listeners_of(table_map.database, table_map.table)
-        columns = table_map.columns, replace(shape, database="", table="")
+        columns = table_map.columns, replace(schema, database="", table="")
         twin = self._by_columns.get(columns)
-        table = self.by_map[body] = WatchedTable(table_map, shape, listeners, twin, self.bind)
+        table = self.by_map[body] = WatchedTable(table_map, schema, listeners, twin, self.bind)
         self._by_columns.setdefault(columns, table)
         if len(self._by_columns) > _REMEMBERED_TWINS:
             del self._by_columns[next(iter(self._by_columns))]
@@ -81,7 +81,7 @@ class WatchedTables:
     def forget(self, database: str, table: str | None) -> None:
         """After DDL the same table map can stand for other columns."""
         for body, each in list(self.by_map.items()):
-            if each.shape.database == database and table in (None, each.shape.table):
+            if each.schema.database == database and table in (None, each.schema.table):
                 del self.by_map[body]
 
     def _find_listeners(self, database: str, table: str) -> list[ListenerSpec]:

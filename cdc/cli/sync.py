@@ -94,13 +94,13 @@ def _fill(
 
 
 def _rebuild(view: "View", rate: float | None, restart: bool) -> int:
-    from cdc.apply.search.rebuild import Rebuild, WorseIndex
+    from cdc.apply.search.rebuild import LostDocumentError, Rebuild
 
     rebuild = Rebuild(view, restart=restart)
     try:
         with open_view(rebuild.spec, view.pipeline, view.adopts) as new:
             refused = _fill(new, rate, restart, rebuild.note_rejections)
-    except WorseIndex:
+    except LostDocumentError:
         rebuild.abandon()
         raise
     kept = rebuild.finish()

@@ -17,7 +17,7 @@ from cdc.config.names import TablePattern as TablePattern
 from cdc.config.settings import Settings
 from cdc.config.template import split_template
 from cdc.errors import ConfigError
-from cdc.job import Job
+from cdc.worker import Worker
 
 _NAME = re.compile(r"[\w-]{1,64}")
 _PARTS_OF_THE_DAEMON = ("capture", "apply")
@@ -95,7 +95,7 @@ def _check_condition_value(value: object) -> Wanted:
     return int(value) if isinstance(value, bool) else value
 
 
-Table = Annotated[TablePattern, PlainValidator(TablePattern.parse)]
+TableName = Annotated[TablePattern, PlainValidator(TablePattern.parse)]
 BrokerName = Annotated[str, AfterValidator(_check_broker_name)]
 ConditionValue = Annotated[Wanted, PlainValidator(_check_condition_value)]
 Condition = Annotated[
@@ -137,7 +137,7 @@ class Declaration(Model):
 class ChangeFilter(Model):
     """Which changes count."""
 
-    table: OneOrMore[Table] = Field(min_length=1)
+    table: OneOrMore[TableName] = Field(min_length=1)
     on: OneOrMore[Operation] = Field(default=("insert", "update", "delete"), min_length=1)
     changed: OneOrMore[str] = ()
     where: Condition | None = None
@@ -286,8 +286,8 @@ class ConsumerSpec(Declaration):
         """Every queue it reads."""
 
     @abstractmethod
-    def run(self, pipeline: "Pipeline", job: Job) -> None:
-        """Work until `job.stopping` is set. After an `Outage` the daemon calls this again."""
+    def run(self, pipeline: "Pipeline", worker: Worker) -> None:
+        """Work until `job.stopping` is set. After an `OutageError` the daemon calls this again."""
 
     def own_listeners(self) -> list[ListenerSpec]:
         """Listeners that exist only to feed it, and go when it goes."""

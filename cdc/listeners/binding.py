@@ -1,6 +1,6 @@
 """One listener fitted to one shape of one table."""
 
-from cdc.binlog.shape import Shape
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.body import body_sender
 from cdc.listeners.change import RowChange
@@ -9,16 +9,16 @@ from cdc.listeners.formats import FORMATS
 from cdc.listeners.matching import build_filters, required_values
 from cdc.listeners.partitions import partitioned
 from cdc.listeners.sender import CodedListener, Sender
-from cdc.listeners.withholding import shown_shape, withholding
+from cdc.listeners.withholding import shown_schema, withholding
 
 
 class Binding:
     """Raises `ConfigError` if the listener names a column that the shape lacks."""
 
-    def __init__(self, listener: ListenerSpec, shape: Shape) -> None:
-        columns = NamedColumns(listener, shape)
-        self.listener, self.shape = listener, shape
-        self.shown = shown_shape(listener, shape)  # without the columns that it withholds
+    def __init__(self, listener: ListenerSpec, schema: TableSchema) -> None:
+        columns = NamedColumns(listener, schema)
+        self.listener, self.schema = listener, schema
+        self.shown = shown_schema(listener, schema)  # without the columns that it withholds
         self.filters = build_filters(columns)
         self.requires = required_values(columns)
         self.send = build_sender(columns)
@@ -36,11 +36,11 @@ def build_sender(columns: NamedColumns) -> Sender:
     listener = columns.listener
     if listener.format is None:
         return body_sender(listener.body or "", columns)
-    shape = shown_shape(listener, columns.shape)
+    schema = shown_schema(listener, columns.schema)
     if isinstance(listener, CodedListener):
-        sender = listener.sender(shape)
+        sender = listener.sender(schema)
     else:
-        sender = FORMATS[listener.format](listener, shape)
-    if shape != columns.shape:
-        sender = withholding(sender, shape)
+        sender = FORMATS[listener.format](listener, schema)
+    if schema != columns.schema:
+        sender = withholding(sender, schema)
     return partitioned(sender, columns) if listener.partitions else sender

@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 import msgspec
 
-from cdc.binlog.shape import Row, Value
+from cdc.binlog.table_schema import Row, Value
 from cdc.config.template import split_template
 from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
-from cdc.listeners.sender import Sender, Sent, route_for
+from cdc.listeners.sender import Sender, Sent, address_for
+from cdc.record import Record
 
 
 def body_sender(template: str, columns: NamedColumns) -> Sender:
     listener = columns.listener
     render = _renderer(template, columns)
-    route = route_for(listener, columns.shape, "text/plain")
+    destination, routing_key = address_for(listener, columns.schema, "text/plain")
     sends_old, sends_new, name = not listener.enters, not listener.leaves, listener.name
 
     def send(changes: list[RowChange]) -> list[Sent]:
@@ -24,11 +25,10 @@ def body_sender(template: str, columns: NamedColumns) -> Sender:
             old = render(before) if sends_old and before is not None else None
             new = render(after) if sends_new and after is not None else None
             if old is not None:
-                sent.append((event, (route, old, f"{event.ids}{number}/{name}/0")))
+                sent.append((event, Record(destination, old, f"{event.ids}{number}/{name}/0", routing_key)))
             if new is not None and new != old:
-                sent.append(
-                    (event, (route, new, f"{event.ids}{number}/{name}/{'0' if old is None else '1'}"))
-                )
+                record_id = f"{event.ids}{number}/{name}/{'0' if old is None else '1'}"
+                sent.append((event, Record(destination, new, record_id, routing_key)))
         return sent
 
     return send

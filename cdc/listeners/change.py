@@ -2,7 +2,7 @@
 
 import msgspec
 
-from cdc.binlog.shape import Row, Shape
+from cdc.binlog.table_schema import Row, TableSchema
 from cdc.binlog.transactions import Transaction
 
 
@@ -23,6 +23,6 @@ class Event(msgspec.Struct, gc=False, eq=False):
 RowChange = tuple[Event, int, Row | None, Row | None]
 
 
-def key_of(shape: Shape, change: RowChange) -> Row:
+def key_of(schema: TableSchema, change: RowChange) -> Row:
     row = change[3] or change[2] or {}
-    return {name: row[name] for name in shape.primary_key if name in row}
+    return {name: row[name] for name in schema.primary_key if name in row}

@@ -12,7 +12,7 @@ from functools import partial
 
 from cdc.binlog.charsets import as_stored
 from cdc.binlog.rows.numbers import shortest_float
-from cdc.binlog.shape import Column, Value
+from cdc.binlog.table_schema import Column, Value
 from cdc.config.declarations import NOT_NULL, NotNull, Wanted
 from cdc.config.model import suggestion
 from cdc.listeners.values import BINARY, BYTES, INTEGERS

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from cdc.binlog.shape import Value
+from cdc.binlog.table_schema import Value
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import RowChange
 

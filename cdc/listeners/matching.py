@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from operator import contains, itemgetter
 from typing import Any
 
-from cdc.binlog.shape import Column, Row, Shape, Value
+from cdc.binlog.table_schema import Column, Row, TableSchema, Value
 from cdc.config.declarations import NOT_NULL, ListenerSpec, Wanted
 from cdc.errors import ConfigError
 from cdc.listeners.change import RowChange
@@ -71,7 +71,7 @@ def _where(condition: _Condition) -> Filter:
 
 def _crossing(condition: _Condition, columns: NamedColumns, inwards: bool) -> Filter:
     values, accepted = condition
-    names = [columns[name].name for name in columns.shape.primary_key]
+    names = [columns[name].name for name in columns.schema.primary_key]
     key = itemgetter(*names) if names else lambda row: None
     inner, outer = (3, 2) if inwards else (2, 3)
 
@@ -120,9 +120,9 @@ def _accepted(name: str, values: Sequence[Wanted], columns: NamedColumns) -> Con
     return _AnyValue(or_null=None in accepted) if NOT_NULL in accepted else frozenset(accepted)
 
 
-def impossible_values(listener: ListenerSpec, shape: Shape) -> dict[tuple[str, Wanted], ConfigError]:
+def impossible_values(listener: ListenerSpec, schema: TableSchema) -> dict[tuple[str, Wanted], ConfigError]:
     """The values in its conditions that this table can never hold, with the name of their column."""
-    found, columns = {}, NamedColumns(listener, shape)
+    found, columns = {}, NamedColumns(listener, schema)
     for name, values in listener.conditions:
         for value in values:
             try:

@@ -3,34 +3,34 @@
 from functools import lru_cache
 from zlib import crc32
 
-import msgspec
+from msgspec.structs import replace
 
-from cdc.binlog.shape import Row
+from cdc.binlog.table_schema import Row
 from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
 from cdc.listeners.sender import Sender, Sent
-from cdc.message import Route
+from cdc.record import Destination
 
 
 def partitioned(sender: Sender, columns: NamedColumns) -> Sender:
     queues = columns.listener.destination_queues
-    key_names = [columns[name].name for name in columns.shape.primary_key]
+    key_names = [columns[name].name for name in columns.schema.primary_key]
 
     def partition(row: Row) -> int:
         # As text, so that an id keeps its queue when its column's type changes.
         return crc32(",".join([str(row.get(name)) for name in key_names]).encode()) % len(queues)
 
     @lru_cache(4096)
-    def redirected(route: Route, index: int) -> Route:
-        return msgspec.structs.replace(route, routing_key=queues[index])
+    def queue(destination: Destination, index: int) -> Destination:
+        return replace(destination, name=queues[index])
 
     def send(changes: list[RowChange]) -> list[Sent]:
         sent: list[Sent] = []
         for change in changes:
             # A changed key concerns the queues of both keys, and a truncation all of them.
             indexes = {partition(row) for row in change[2:] if row} or range(len(queues))
-            for event, (route, body, message_id) in sender([change]):
-                sent += [(event, (redirected(route, index), body, message_id)) for index in indexes]
+            for event, record in sender([change]):
+                sent += [(event, replace(record, destination=queue(record.destination, n))) for n in indexes]
         return sent
 
     return send

@@ -5,8 +5,8 @@ from weakref import WeakValueDictionary
 
 from cdc.binlog import events
 from cdc.binlog.events import END_AT, HEADER_BYTES, OPERATIONS, TYPE_AT, read_uint32, read_uint64
-from cdc.binlog.shape import Shape
 from cdc.binlog.table_map import table_name
+from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event
@@ -39,7 +39,7 @@ class Progress:
         self._opening = b""  # stands for the transaction, which would hold its spool file open
         self._last_event = b""
 
-    def follow(self, event: Event, shape: Shape) -> tuple[int, int | None]:
+    def follow(self, event: Event, schema: TableSchema) -> tuple[int, int | None]:
         """How many rows of other tables came before this event, and the number of the last row of all,
         if it is in this event."""
         transaction, last_number = event.transaction, event.first + event.rows - 1
@@ -57,7 +57,7 @@ class Progress:
         others = sum(
             rows
             for name, rows in (event.rows_before or {}).items()
-            if name != (shape.database, shape.table) and self._watches(*name)
+            if name != (schema.database, schema.table) and self._watches(*name)
         )
         return others, last_number if event.data == self._last_event else None
 

@@ -8,13 +8,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from cdc.binlog.shape import Shape
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.config.template import split_template
 from cdc.listeners.change import Event, RowChange
-from cdc.message import MAX_NAME_BYTES, Message, Route
+from cdc.record import MAX_NAME_BYTES, Destination, Record
 
-Sent = tuple[Event, Message]
+Sent = tuple[Event, Record]
 # Turns one table's matching changes, of any number of transactions, into messages in the same order. A
 # statement ("truncate" or "ddl") comes as one change with no rows, to a sender whose shape has no columns.
 Sender = Callable[[list[RowChange]], list[Sent]]
@@ -24,7 +24,7 @@ def by_event(changes: list[RowChange]) -> list[tuple[Event, list[RowChange]]]:
     return [(event, list(run)) for event, run in groupby(changes, itemgetter(0))]
 
 
-def event_by_event(send: Callable[[Event, list[RowChange]], list[Message]]) -> Sender:
+def event_by_event(send: Callable[[Event, list[RowChange]], list[Record]]) -> Sender:
     return lambda changes: [
         (event, message) for event, run in by_event(changes) for message in send(event, run)
     ]
@@ -36,21 +36,22 @@ class CodedListener(ListenerSpec):
     format: Literal["coded"] = Field(default="coded", exclude=True)  # type: ignore[assignment]
 
     @abstractmethod
-    def sender(self, shape: Shape) -> Sender: ...
+    def sender(self, schema: TableSchema) -> Sender: ...
 
 
-def route_for(listener: ListenerSpec, shape: Shape, content_type: str) -> Route:
+def address_for(listener: ListenerSpec, schema: TableSchema, content_type: str) -> tuple[Destination, str]:
+    """The destination and the key of a table's records."""
     if listener.queue:
-        return Route("", listener.queue, content_type)
+        return Destination(listener.queue, "queue", content_type), ""
 
     def filled(template: str) -> str:
         fields, ending = split_template(template)
-        name = "".join(text + getattr(shape, field) for text, field in fields) + ending
+        name = "".join(text + getattr(schema, field) for text, field in fields) + ending
         if len(name.encode()) > MAX_NAME_BYTES:
             raise listener.error(
-                f"makes over {MAX_NAME_BYTES} bytes of `{template}` for {shape}.", "Shorten it."
+                f"makes over {MAX_NAME_BYTES} bytes of `{template}` for {schema}.", "Shorten it."
             )
         return name
 
     exchange, key = filled(listener.exchange or ""), filled(listener.routing_template)
-    return Route(exchange, key, content_type, mandatory=listener.unroutable != "drop")
+    return Destination(exchange, "exchange", content_type, may_drop=listener.unroutable == "drop"), key

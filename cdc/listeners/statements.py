@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 
-from cdc.binlog.shape import Shape
+from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.binding import build_sender
 from cdc.listeners.change import Event
 from cdc.listeners.columns import NamedColumns
-from cdc.message import Message
+from cdc.record import Record
 from cdc.schema.effects import Effect, EffectKind
 
 
 def statement_messages(
     transaction: Transaction, data: bytes, affected: Iterable[tuple[Effect, list[ListenerSpec]]]
-) -> list[Message]:
+) -> list[Record]:
     # A statement is sent once, under the last table that it names: for a RENAME, the new name.
     last_effects = {
         listener.name: (listener, effect) for effect, listeners in affected for listener in listeners
@@ -22,10 +22,10 @@ def statement_messages(
     messages = []
     for listener, effect in last_effects.values():
         if operation := _operation(listener, effect.kind):
-            shape = Shape(effect.database, effect.table or "", ())
+            schema = TableSchema(effect.database, effect.table or "", ())
             # CREATE ... SELECT has a row 0 too.
-            ids = f"{transaction.gtid or transaction.position_text}/{shape}/{'ddl' * (operation == 'ddl')}"
-            send = build_sender(NamedColumns(listener, shape))
+            ids = f"{transaction.gtid or transaction.position_text}/{schema}/{'ddl' * (operation == 'ddl')}"
+            send = build_sender(NamedColumns(listener, schema))
             messages += [
                 message for _, message in send([(Event(transaction, operation, ids, data), 0, None, None)])
             ]

@@ -5,7 +5,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from cdc.binlog.shape import GEOMETRIES, Column, Row, Shape
+from cdc.binlog.table_schema import GEOMETRIES, Column, Row, TableSchema
 
 Convert = Callable[[Any], Any]  # never given NULL
 ConvertRow = Callable[[Row], dict[str, Any]]
@@ -15,9 +15,9 @@ BINARY = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "lo
 BYTES = BINARY | {*GEOMETRIES, "vector"}
 
 
-def converters(shape: Shape, choose: Callable[[Column], Convert | None]) -> dict[str, Convert]:
+def converters(schema: TableSchema, choose: Callable[[Column], Convert | None]) -> dict[str, Convert]:
     """By name, for the columns whose values `choose` does not leave as they are."""
-    return {column.name: convert for column in shape.columns if (convert := choose(column))}
+    return {column.name: convert for column in schema.columns if (convert := choose(column))}
 
 
 def row_converter(by_name: Mapping[str, Convert]) -> ConvertRow:

@@ -4,40 +4,40 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from cdc.binlog.shape import Row, Shape
+from cdc.binlog.table_schema import Row, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.config.names import ListedColumn
 from cdc.listeners.columns import NamedColumns
 from cdc.listeners.sender import Sender
 
 
-def shown_shape(listener: ListenerSpec, shape: Shape) -> Shape:
+def shown_schema(listener: ListenerSpec, schema: TableSchema) -> TableSchema:
     """Raises if a listed column is missing: it may be misspelt, or live on under another name."""
-    if not (listener.has_column_lists and shape.columns):
-        return shape
-    columns = NamedColumns(listener, shape)
+    if not (listener.has_column_lists and schema.columns):
+        return schema
+    columns = NamedColumns(listener, schema)
 
     def names(listed: Iterable[ListedColumn]) -> set[str]:
-        return {columns[each.name].name for each in listed if each.is_of(shape.database, shape.table)}
+        return {columns[each.name].name for each in listed if each.is_of(schema.database, schema.table)}
 
-    allowed = names(listener.columns) if listener.columns else {column.name for column in shape.columns}
+    allowed = names(listener.columns) if listener.columns else {column.name for column in schema.columns}
     shown = allowed - names(listener.exclude_columns or ())
     return replace(
-        shape,
-        columns=tuple(column for column in shape.columns if column.name in shown),
+        schema,
+        columns=tuple(column for column in schema.columns if column.name in shown),
         # Part of a key would pass for the whole of one.
-        primary_key=shape.primary_key if shown.issuperset(shape.primary_key) else (),
+        primary_key=schema.primary_key if shown.issuperset(schema.primary_key) else (),
     )
 
 
-def withheld_names(listener: ListenerSpec, shape: Shape) -> set[str]:
-    return {each.name for each in shape.columns} - {
-        each.name for each in shown_shape(listener, shape).columns
+def withheld_names(listener: ListenerSpec, schema: TableSchema) -> set[str]:
+    return {each.name for each in schema.columns} - {
+        each.name for each in shown_schema(listener, schema).columns
     }
 
 
-def withholding(sender: Sender, shape: Shape) -> Sender:
-    shown = frozenset(column.name for column in shape.columns)
+def withholding(sender: Sender, schema: TableSchema) -> Sender:
+    shown = frozenset(column.name for column in schema.columns)
 
     def narrowed(row: Row | None) -> Row | None:
         # A withheld column is decoded only if it is in the key, a condition or another listener.

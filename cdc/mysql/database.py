@@ -12,8 +12,8 @@ import pymysql
 from pymysql.constants import CLIENT, ER
 
 from cdc.config.settings import MySQLSettings
-from cdc.errors import CdcError, ConfigError, Outage
-from cdc.mysql.results import Limit, Overrun, Result, select
+from cdc.errors import CdcError, ConfigError, OutageError
+from cdc.mysql.results import Limit, OverrunError, Result, select
 
 Arguments = Sequence[Any] | Mapping[str, Any] | None
 
@@ -58,7 +58,7 @@ class QueryError(CdcError):
         return self.message
 
 
-class Interrupted(Outage):
+class QueryInterruptedError(OutageError):
     """The server, or someone at it, stopped a statement. It may be shutting down."""
 
     def __init__(self, code: int, message: str) -> None:
@@ -112,7 +112,7 @@ class Database:
         self.close()
 
     def select(self, sql: str, arguments: Arguments = None, limit: Limit = _NO_LIMIT) -> Result:
-        """Raises `Overrun` past the limit, once the statement is stopped on the server."""
+        """Raises `OverrunError` past the limit, once the statement is stopped on the server."""
         connection: Any = self.connection()
         sql, ticket = connection.cursor().mogrify(sql, arguments), object()
         _running[ticket] = _Statement(self.settings, connection.thread_id(), sql.lstrip()[:20])
@@ -126,9 +126,9 @@ class Database:
         except BaseException as error:
             self.close()
             _abandoned[ticket] = _running[ticket]
-            if isinstance(error, Overrun | Outage) and time.monotonic() > limit.deadline:
-                error = Overrun()
-            if isinstance(error, Overrun):
+            if isinstance(error, OverrunError | OutageError) and time.monotonic() > limit.deadline:
+                error = OverrunError()
+            if isinstance(error, OverrunError):
                 self.connection()
             raise error from None
         finally:
@@ -241,9 +241,9 @@ class Database:
                 f"Check `tls` (now {self.settings.tls_mode!r}) and `ca_file` in [mysql].",
             )
         if code in _INTERRUPTED:
-            return Interrupted(code, f"MySQL at {self.address} stopped a statement: {message}")
+            return QueryInterruptedError(code, f"MySQL at {self.address} stopped a statement: {message}")
         if code in _SERVER_AWAY or 2000 <= code < 3000:
-            return Outage(
+            return OutageError(
                 "mysql",
                 f"MySQL at {self.address} does not answer: {message or 'the connection is closed'}",
                 "Check that it is running, and the host and port in [mysql] url.",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cdc.config.settings import MySQLSettings
-from cdc.errors import Outage
+from cdc.errors import OutageError
 from cdc.mysql.database import Database
 from cdc.mysql.server import Server
 
@@ -12,7 +12,7 @@ from cdc.mysql.server import Server
 _STAY_OPEN = "SET wait_timeout = 2147483"
 
 
-class ServerChanged(Outage):
+class ServerChangedError(OutageError):
     pass
 
 
@@ -42,5 +42,5 @@ class PinnedDatabase(Database):
             self._identity = self._identity or found
             if found != self._identity:
                 self.close()
-                raise ServerChanged("mysql", f"{self.address} now leads to another server, {found}.")
+                raise ServerChangedError("mysql", f"{self.address} now leads to another server, {found}.")
         return connection

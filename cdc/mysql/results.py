@@ -64,7 +64,7 @@ class Limit(NamedTuple):
     size: float = float("inf")  # of the rows, in bytes
 
 
-class Overrun(Exception):
+class OverrunError(Exception):
     """A statement passed its limit, and was abandoned."""
 
 
@@ -123,7 +123,7 @@ class _Reading(MySQLResult):
             yield from whole
             received += len(payload) + start
             if received > self._limit.size or time.monotonic() > self._limit.deadline:
-                raise Overrun
+                raise OverrunError
 
 
 def _values(rows: bytes, count: int) -> tuple[list[Any], list[int]]:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from cdc.binlog.source import Source
-from cdc.broker.link import Link
+from cdc.broker.link import Connection
 from cdc.broker.topology import Topology
 from cdc.capture.requirements import raise_first
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.settings import Settings
-from cdc.errors import CdcError, ConfigError, Outage
+from cdc.errors import CdcError, ConfigError, OutageError
 from cdc.ops.checks.essentials import logging_problems, table_problems
 from cdc.state.opening import stored_checkpoint
 
@@ -16,7 +16,7 @@ from cdc.state.opening import stored_checkpoint
 def has_never_started(settings: Settings) -> bool:
     try:
         return stored_checkpoint(settings) is None
-    except Outage:
+    except OutageError:
         return False  # the state table cannot be asked, and a standby must come up during an outage too
 
 
@@ -25,7 +25,7 @@ def admit_first_start(pipeline: Pipeline, consumers: Sequence[ConsumerSpec]) -> 
     with Source(pipeline.settings.mysql) as source:
         raise_first(logging_problems(pipeline, source))
         raise_first(table_problems(pipeline, source, started=()))
-    Link(pipeline.settings.rabbitmq, "probe").close()
+    Connection(pipeline.settings.rabbitmq, "probe").close()
     for consumer in consumers:
         consumer.probe(pipeline)
 
@@ -43,7 +43,7 @@ def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec]
             # One that is broken already must not keep the others from being changed.
             if all(_is_sound(each, old) for each in old.consumers if each == consumer):
                 raise
-    with Link(new.settings.rabbitmq, "probe") as link:
+    with Connection(new.settings.rabbitmq, "probe") as link:
         # Last, as it alone leaves a trace. Only new queues: a lost one is for capture to notice.
         Topology(link, new).declare(set(new.queues()) - set(old.queues()))
 

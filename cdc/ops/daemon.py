@@ -15,7 +15,6 @@ import structlog
 from cdc.capture.service import Capture
 from cdc.config.settings import Settings
 from cdc.errors import CdcError
-from cdc.job import Job
 from cdc.load import load_pipeline
 from cdc.logs import configure_logs
 from cdc.ops import admission
@@ -24,6 +23,7 @@ from cdc.ops.parts import CAPTURE, Part, apply_parts, chosen_consumers
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.monitor import Monitor
 from cdc.ops.systemd import Systemd
+from cdc.worker import Worker
 
 log = structlog.get_logger()
 
@@ -38,10 +38,10 @@ class Daemon:
     def __init__(self, settings: Settings, reread: Callable[[], Settings], only: Sequence[str]) -> None:
         self._reread, self._only = reread, only
         self._pipeline = load_pipeline(settings)
-        self._capture = Capture(self._pipeline, Job(CAPTURE)) if not only or CAPTURE in only else None
-        self._capture_parts = [Part(self._capture.job, self._capture.run)] if self._capture else []
+        self._capture = Capture(self._pipeline, Worker(CAPTURE)) if not only or CAPTURE in only else None
+        self._capture_parts = [Part(self._capture.worker, self._capture.run)] if self._capture else []
         self._apply_parts: list[Part] = []
-        self._job = Job("daemon")  # holds the errors of starting and reloading
+        self._worker = Worker("daemon")  # holds the errors of starting and reloading
         self._errors = ErrorLog(settings, only)
         self._monitor = Monitor(self._pipeline, self._capture, self._errors)
         self._http = HttpPort(self._monitor, applies=set(only) != {CAPTURE})
@@ -54,7 +54,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, frame: self._signals.put(number))
         with closing(self._http):
-            Part(self._job, self._conduct).start(self._fail)
+            Part(self._worker, self._conduct).start(self._fail)
             self._keep_watch()
             self._stop()
         if self._failure:
@@ -66,29 +66,31 @@ class Daemon:
                 if self._signals.get(timeout=_WATCH_SECONDS) != signal.SIGHUP:
                     return
                 self._reload_wanted.set()
-            if jobs := self._monitor.jobs:
-                self._systemd.watch(jobs)
-            self._errors.collect([self._job, *jobs])
+            if workers := self._monitor.workers:
+                self._systemd.watch(workers)
+            self._errors.collect([self._worker, *workers])
 
     def _stop(self) -> None:
         log.info("stopping")
         self._systemd.stopping()
-        self._job.stopping.set()
+        self._worker.stopping.set()
         parts, began = [*self._capture_parts, *self._apply_parts], time.monotonic()
         for part in parts:
-            part.job.stopping.set()
+            part.worker.stopping.set()
         for part in parts:
-            part.join(began + (_CAPTURE_STOP_SECONDS if part.job.name == CAPTURE else _CONSUMER_STOP_SECONDS))
-        self._errors.collect([self._job, *(part.job for part in parts)])
+            part.join(
+                began + (_CAPTURE_STOP_SECONDS if part.worker.name == CAPTURE else _CONSUMER_STOP_SECONDS)
+            )
+        self._errors.collect([self._worker, *(part.worker for part in parts)])
 
-    def _fail(self, job: Job, error: Exception) -> None:
+    def _fail(self, worker: Worker, error: Exception) -> None:
         if not isinstance(error, CdcError):
-            log.error("unexpected failure", job=job.name, exc_info=error)
+            log.error("unexpected failure", job=worker.name, exc_info=error)
             error = CdcError(
-                f"`{job.name}` failed unexpectedly: {type(error).__name__}.",
+                f"`{worker.name}` failed unexpectedly: {type(error).__name__}.",
                 "The log has the traceback. Starting again loses nothing.",
             )
-        job.note(error)
+        worker.note(error)
         self._failure = self._failure or error
         self._signals.put(signal.SIGTERM)
 
@@ -96,7 +98,7 @@ class Daemon:
         try:
             self._start()
         except CdcError as error:
-            return self._fail(self._job, error)  # even an outage: only a first start lets one get here
+            return self._fail(self._worker, error)  # even an outage: only a first start lets one get here
         while True:
             self._systemd.ready()
             self._reload_wanted.wait()
@@ -111,7 +113,7 @@ class Daemon:
             admission.admit_first_start(pipeline, chosen_consumers(pipeline, self._only))
             log.info("first start: beginning at the binlog's end", pipeline=pipeline.settings.name)
         self._apply_parts = apply_parts(pipeline, self._only, are_probed=is_first)
-        self._show_jobs()
+        self._show_workers()
         self._http.serve(pipeline)
         # Capture goes first: it tells a lost queue from a new one, and fixes where views start.
         self._launch(self._capture_parts)
@@ -130,41 +132,43 @@ class Daemon:
         configure_logs(pipeline.settings.log.level, pipeline.settings.log.format)
         old_parts, deadline = self._apply_parts, time.monotonic() + _RELOAD_STEP_SECONDS
         for part in old_parts:
-            part.job.stopping.set()
+            part.worker.stopping.set()
         for part in old_parts:
             part.join(deadline)
         if capture := self._capture:
             # Capture changes over by itself, under the lease that it holds, so no standby steps in.
             capture.wanted = pipeline
-            self._wait(lambda: capture.running is pipeline or capture.job.state != "working")
+            self._wait(lambda: capture.running is pipeline or capture.worker.state != "working")
         self._pipeline, self._apply_parts = pipeline, apply_parts(pipeline, self._only, are_probed=False)
         self._launch(self._apply_parts, _RELOAD_STEP_SECONDS)
-        self._errors.collect([part.job for part in old_parts])
+        self._errors.collect([part.worker for part in old_parts])
         self._monitor.reload_failed = False
-        self._show_jobs()
+        self._show_workers()
         log.info("reloaded", listeners=len(pipeline.listeners), consumers=len(pipeline.consumers))
 
     def _refuse_reload(self, error: Exception) -> None:
         self._monitor.reload_failed = True
         refusal = "The reload was refused, and the old listeners stay."
         if isinstance(error, CdcError):
-            self._job.report(CdcError(f"{refusal} {error.message}", error.hint))
+            self._worker.report(CdcError(f"{refusal} {error.message}", error.hint))
         else:
-            self._job.report(CdcError(refusal), exc_info=error)
+            self._worker.report(CdcError(refusal), exc_info=error)
 
     def _launch(self, parts: list[Part], seconds: float = float("inf")) -> None:
-        self._job.sleep(0)
+        self._worker.sleep(0)
         for part in parts:
             part.start(self._fail)
-        self._wait(lambda: all(part.job.state != "starting" for part in parts), seconds)
+        self._wait(lambda: all(part.worker.state != "starting" for part in parts), seconds)
 
     def _wait(self, done: Callable[[], bool], seconds: float = _RELOAD_STEP_SECONDS) -> None:
         deadline = time.monotonic() + seconds
         while not done() and time.monotonic() < deadline:
-            self._job.sleep(0.01)
+            self._worker.sleep(0.01)
             for part in self._apply_parts:
                 if not part.has_started:
-                    part.job.beat()  # it waits for capture, whose own beats count
+                    part.worker.beat()  # it waits for capture, whose own beats count
 
-    def _show_jobs(self) -> None:
-        self._monitor.show(self._pipeline, [part.job for part in (*self._capture_parts, *self._apply_parts)])
+    def _show_workers(self) -> None:
+        self._monitor.show(
+            self._pipeline, [part.worker for part in (*self._capture_parts, *self._apply_parts)]
+        )

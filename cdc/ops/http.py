@@ -91,10 +91,10 @@ class _OwnRoutes:
         response.media = {"alive": True}
 
     def on_get_readyz(self, request: falcon.Request, response: falcon.Response) -> None:
-        jobs = self._monitor.jobs
-        if not are_ready(jobs):
+        workers = self._monitor.workers
+        if not are_ready(workers):
             response.status = falcon.HTTP_503
-        response.media = {job.name: job.state for job in jobs}
+        response.media = {worker.name: worker.state for worker in workers}
 
     # Load balancers often probe with HEAD.
     on_head_healthz, on_head_readyz = on_get_healthz, on_get_readyz

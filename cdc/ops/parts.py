@@ -7,31 +7,31 @@ from contextlib import nullcontext, suppress
 from functools import partial
 
 from cdc.apply.schedule import verify_on_schedule
-from cdc.apply.views.spec import AbsentTable, views_of
+from cdc.apply.views.spec import AbsentTableError, views_of
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import Stopped, UsageError
-from cdc.job import Job, this_threads_job
+from cdc.worker import Worker, current_worker
 
 CAPTURE = "capture"
 
 
 class Part:
-    def __init__(self, job: Job, work: Callable[[], None]) -> None:
-        self.job = job
+    def __init__(self, worker: Worker, work: Callable[[], None]) -> None:
+        self.worker = worker
         self._work = work
         self._thread: threading.Thread | None = None
 
-    def start(self, on_failure: Callable[[Job, Exception], None]) -> None:
+    def start(self, on_failure: Callable[[Worker, Exception], None]) -> None:
         def run() -> None:
-            this_threads_job.set(self.job)
+            current_worker.set(self.worker)
             try:
                 with suppress(Stopped):
-                    self.job.outlast_outages(self._work)
+                    self.worker.outlast_outages(self._work)
             except Exception as error:
-                on_failure(self.job, error)
+                on_failure(self.worker, error)
 
-        thread = threading.Thread(target=run, name=self.job.name, daemon=True)
+        thread = threading.Thread(target=run, name=self.worker.name, daemon=True)
         thread.start()
         self._thread = thread
 
@@ -60,28 +60,28 @@ def apply_parts(pipeline: Pipeline, only: Sequence[str], are_probed: bool) -> li
     parts = []
     consumers = chosen_consumers(pipeline, only)
     for consumer in consumers:
-        job = Job(consumer.name)
+        worker = Worker(consumer.name)
         # A process of one consumer has nothing to keep running, and its exit tells the service manager.
         is_contained = list(only) != [consumer.name] or consumer.name in views_of(pipeline)
-        parts.append(Part(job, partial(_consume, consumer, pipeline, job, are_probed, is_contained)))
+        parts.append(Part(worker, partial(_consume, consumer, pipeline, worker, are_probed, is_contained)))
     if pipeline.settings.verify.every and any(each.name in views_of(pipeline) for each in consumers):
-        job = Job("scheduled verify")
-        parts.append(Part(job, partial(verify_on_schedule, pipeline, job)))
+        worker = Worker("scheduled verify")
+        parts.append(Part(worker, partial(verify_on_schedule, pipeline, worker)))
     return parts
 
 
 def _consume(
-    consumer: ConsumerSpec, pipeline: Pipeline, job: Job, is_probed: bool, is_contained: bool
+    consumer: ConsumerSpec, pipeline: Pipeline, worker: Worker, is_probed: bool, is_contained: bool
 ) -> None:
-    with job.containing_faults() if is_contained else nullcontext():
-        if not is_probed or job.retries:
+    with worker.containing_faults() if is_contained else nullcontext():
+        if not is_probed or worker.retries:
             # A restore may be under way, so a missing table is waited for.
-            with suppress(AbsentTable):
+            with suppress(AbsentTableError):
                 consumer.probe(pipeline)
-        consumer.run(pipeline, job)
+        consumer.run(pipeline, worker)
 
 
-def are_ready(jobs: Sequence[Job]) -> bool:
+def are_ready(workers: Sequence[Worker]) -> bool:
     """A consumer that another process serves holds nothing up. A standby for capture is not ready."""
-    active = [job for job in jobs if job.name == CAPTURE or job.state != "standby"]
-    return bool(active) and all(job.state == "working" for job in active)
+    active = [worker for worker in workers if worker.name == CAPTURE or worker.state != "standby"]
+    return bool(active) and all(worker.state == "working" for worker in active)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import structlog
 
-from cdc.job import Job
+from cdc.worker import Worker
 
 log = structlog.get_logger()
 
@@ -32,12 +32,16 @@ class Systemd:
     def stopping(self) -> None:
         self._send("STOPPING=1")
 
-    def watch(self, jobs: Sequence[Job]) -> None:
+    def watch(self, workers: Sequence[Worker]) -> None:
         """Feed the watchdog if every job has beaten since it was last fed, and say what they wait for."""
-        if all(job.last_beat > self._fed_at for job in jobs):
+        if all(worker.last_beat > self._fed_at for worker in workers):
             self._fed_at = time.monotonic()
             self._send("WATCHDOG=1" if self._is_ready else f"EXTEND_TIMEOUT_USEC={_START_EXTENSION_MICROS}")
-        held_up = (f"{job.name}: {job.waiting_for or job.state}" for job in jobs if job.state != "working")
+        held_up = (
+            f"{worker.name}: {worker.waiting_for or worker.state}"
+            for worker in workers
+            if worker.state != "working"
+        )
         # A line break would start another assignment.
         status = " ".join("; ".join(held_up).split()) or "working"
         if status != self._status:

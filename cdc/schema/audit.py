@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cdc.binlog.charsets import canonical_name
 from cdc.binlog.source import Source
-from cdc.errors import OperatorNeeded
+from cdc.errors import FatalError
 from cdc.mysql.database import QueryError
 from cdc.mysql.position import Position
 from cdc.schema.reconstruction import Reconstruction
@@ -43,7 +43,7 @@ class Audit:
     def table_in(self, name: Name, transaction: Position) -> Table | None:
         """As it was for the rows of that transaction."""
         # The reader will meet an unreadable event by itself, and say where.
-        with suppress(OperatorNeeded, QueryError):
+        with suppress(FatalError, QueryError):
             if (
                 self.is_within_reach(transaction)
                 and self._reconstruction.count_ddl(transaction) <= _MOST_DDL_AHEAD
@@ -55,7 +55,7 @@ class Audit:
 
     def tables_before(self, names: list[Name], position: Position) -> dict[Name, Table | Missing]:
         """Those that no DDL has touched since."""
-        with suppress(OperatorNeeded, QueryError):
+        with suppress(FatalError, QueryError):
             return self._reconstruction.untouched_tables(names, position)
         return dict.fromkeys(names, Missing.UNKNOWN)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from cdc.binlog.shape import ALIYUN_ROW_ID, Column, Shape
+from cdc.binlog.table_schema import ALIYUN_ROW_ID, Column, TableSchema
 from cdc.mysql.database import Database, QueryError, quote_name
 from cdc.schema.datatypes import ALIASES, charset_name, sized
 from cdc.schema.labels import read_labels
@@ -38,9 +38,9 @@ _LOCKED_TABLES = """
     WHERE OBJECT_TYPE = 'TABLE' AND LOCK_TYPE = 'EXCLUSIVE' AND LOCK_STATUS = 'GRANTED'"""
 
 
-def read_shape(database: Database, db: str, table: str) -> Shape | None:
+def read_schema(database: Database, db: str, table: str) -> TableSchema | None:
     """None for a view, and for a table that does not exist."""
-    return next((found.shape(db, name) for name, found in read_tables(database, db, table)), None)
+    return next((found.schema(db, name) for name, found in read_tables(database, db, table)), None)
 
 
 def list_tables(database: Database) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from cdc.binlog.charsets import canonical_name, widest_character
-from cdc.binlog.shape import GEOMETRIES, Column
+from cdc.binlog.table_schema import GEOMETRIES, Column
 
 CHARACTER_TYPES = {
     "char": "binary",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from cdc.binlog.shape import IMPLICIT_PERIOD, Column
+from cdc.binlog.table_schema import IMPLICIT_PERIOD, Column
 from cdc.schema.datatypes import CHARACTER_TYPES, converted, in_charset, sized_after
 from cdc.schema.label_storage import converted_labels, stored_label
 from cdc.schema.operations import INHERITED, UNCHANGED, UNSTATED, ColumnClause, Edits

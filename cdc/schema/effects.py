@@ -77,5 +77,5 @@ def _carry_out(
 
 def _is_altered(operation: Operation, before: Table | Missing, after: Table | Missing) -> bool:
     if isinstance(before, Table) and isinstance(after, Table):
-        return (before.shape("", ""), before.charset) != (after.shape("", ""), after.charset)
+        return (before.schema("", ""), before.charset) != (after.schema("", ""), after.charset)
     return (before is Missing.UNKNOWN or before != after) and not is_idle(operation)

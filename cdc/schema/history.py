@@ -13,12 +13,12 @@ from typing import Self
 import structlog
 from msgspec.structs import replace
 
-from cdc.binlog.shape import Shape
 from cdc.binlog.source import Source
 from cdc.binlog.statement import Statement
-from cdc.binlog.table_map import TableMap, mismatch, shape_from_event
+from cdc.binlog.table_map import TableMap, mismatch, schema_from_event
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import TablePattern
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 from cdc.schema import catalog
 from cdc.schema.audit import Audit, Correction, difference
@@ -86,9 +86,9 @@ class History:
         """Stores every version so far. All statements before `position` must have been applied."""
         self._recorder.save(self._inventory, position)
 
-    def shape(self, database: str, table: str) -> Shape | None:
+    def schema(self, database: str, table: str) -> TableSchema | None:
         found = self._inventory.table(self._scope.name(database, table))
-        return found.shape(database, table) if isinstance(found, Table) else None
+        return found.schema(database, table) if isinstance(found, Table) else None
 
     def tables(self) -> Iterable[tuple[str, str]]:
         return list(self._inventory.tables())
@@ -102,9 +102,9 @@ class History:
         # At once, and not at the next row: by then, further DDL may have hidden the shape.
         for database, table, kind in effects:
             name = Name(database, table)
-            reshaped = table and kind in (EffectKind.ALTERED, EffectKind.REPLACED)
+            altered = table and kind in (EffectKind.ALTERED, EffectKind.REPLACED)
             if (
-                reshaped
+                altered
                 and self._scope.is_listened_to(name)
                 and self._inventory.table(name) is Missing.UNKNOWN
             ):
@@ -128,7 +128,7 @@ class History:
         corrections, self._corrections = self._corrections, []
         return corrections
 
-    def shape_for(self, table_map: TableMap, position: Position) -> Shape:
+    def schema_for(self, table_map: TableMap, position: Position) -> TableSchema:
         """`position` is where the transaction that holds the table map begins."""
         name = self._scope.name(table_map.database, table_map.table)
         table = self._fitting(table_map, self._inventory.table(name))
@@ -137,19 +137,19 @@ class History:
         if table is None or (table.lacks_labels and table_map.columns[0].name is None):
             table = self._improved(table_map, name, position, table)
         if table is None:
-            with suppress(UnreadableEvent):
-                if shape := shape_from_event(table_map, None):
-                    return shape
+            with suppress(UnreadableEventError):
+                if schema := schema_from_event(table_map, None):
+                    return schema
             table = self._improved(table_map, name, position, None, whole_log=True)
         if table is None:
-            raise self._unknown_shape(table_map, name, position)
-        known = self._shape(table_map, table)
+            raise self._unknown_schema(table_map, name, position)
+        known = self._schema(table_map, table)
         # The event takes a NOT NULL UNIQUE key for the primary one, which would make `key` hang on a setting.
-        return replace(shape_from_event(table_map, known) or known, primary_key=known.primary_key)
+        return replace(schema_from_event(table_map, known) or known, primary_key=known.primary_key)
 
-    def _shape(self, table_map: TableMap, table: Table) -> Shape:
-        shape = table.shape(table_map.database, table_map.table)
-        return replace(shape, aliyun_row_id=self._is_aliyun_rds and not table.primary_key)
+    def _schema(self, table_map: TableMap, table: Table) -> TableSchema:
+        schema = table.schema(table_map.database, table_map.table)
+        return replace(schema, aliyun_row_id=self._is_aliyun_rds and not table.primary_key)
 
     def _note_unconfirmed(self, names: Iterable[Name]) -> None:
         for name in filter(self._scope.is_listened_to, names):
@@ -206,7 +206,7 @@ class History:
             self._recorder.record(position, facts)
 
     def _fitting(self, table_map: TableMap, table: Table | Missing | None) -> Table | None:
-        if isinstance(table, Table) and not mismatch(table_map, self._shape(table_map, table)):
+        if isinstance(table, Table) and not mismatch(table_map, self._schema(table_map, table)):
             return table
         return None
 
@@ -215,14 +215,14 @@ class History:
             event = "A table was changed by DDL that is not in the binlog"
         else:
             event = "The columns that were worked out from DDL do not fit the rows; using the catalog's"
-        log.warning(event, table=str(name), difference=mismatch(table_map, self._shape(table_map, tracked)))
+        log.warning(event, table=str(name), difference=mismatch(table_map, self._schema(table_map, tracked)))
 
-    def _unknown_shape(self, table_map: TableMap, name: Name, position: Position) -> UnreadableEvent:
+    def _unknown_schema(self, table_map: TableMap, name: Name, position: Position) -> UnreadableEventError:
         tracked = self._inventory.table(name)
         hidden_at = self._reconstruction.last_ddl(name, position)
         if isinstance(tracked, Table):
             source = "the catalog showed" if tracked.confirmed else "cdc worked out from the logged DDL"
-            misfit = mismatch(table_map, self._shape(table_map, tracked))
+            misfit = mismatch(table_map, self._schema(table_map, tracked))
             cause = f"the event does not fit the definition that {source}: {misfit}"
         else:
             cause = "the history has no definition for this point"
@@ -231,7 +231,7 @@ class History:
         else:
             cause += ". Today's catalog shows this account no such table, or one that does not fit"
         way_on = hidden_at or self._source.end()
-        return UnreadableEvent(
+        return UnreadableEventError(
             f"The columns that {name} had here are not known: {cause}.",
             f"Its rows can be read from {way_on} on. Give that to --from-position; for the daemon, run "
             f"`cdc position set {way_on}`, which skips what lies between, then `cdc verify --repair`. "

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from cdc.mysql.position import Position
 from cdc.schema.inventory import Fact
-from cdc.state.store import DamagedState, Document, Store
+from cdc.state.store import DamagedStateError, Document, Store
 
 _NAME = re.compile(r"schema-(\d{12})-(head|entries|part-\d+)")
 _FACTS_PER_PART = 250
@@ -152,7 +152,7 @@ class Journal:
     def prune(self, server: str, oldest: Position) -> None:
         """Deletes what precedes the newest snapshot that is older than the server's oldest log."""
         kept = None
-        with suppress(DamagedState):  # an old head, which goes when a newer one is old enough
+        with suppress(DamagedStateError):  # an old head, which goes when a newer one is old enough
             heads = self.heads()
             kept = next(
                 (v for v, head in heads if head.server == server and head.start.position < oldest), None

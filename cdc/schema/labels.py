@@ -7,7 +7,7 @@ from contextlib import suppress
 from pymysql.constants import ER
 
 from cdc.binlog.charsets import text_decoder
-from cdc.binlog.shape import Column
+from cdc.binlog.table_schema import Column
 from cdc.mysql.database import Database, QueryError, quote_name
 from cdc.schema.label_storage import can_be_masked
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 import structlog
 
 from cdc.binlog.source import Source
-from cdc.errors import OperatorNeeded
+from cdc.errors import FatalError
 from cdc.mysql.position import Position
 from cdc.schema.dialect import Dialect
 from cdc.schema.inventory import Inventory
@@ -51,7 +51,7 @@ class Opening:
         try:
             stored = self._recorder.recall(start)
             return self._restored(stored, start) if stored else None
-        except OperatorNeeded as error:  # a damaged document, or the very event that `start` is to get past
+        except FatalError as error:  # a damaged document, or the very event that `start` is to get past
             log.warning("The stored schema history is not used", cause=error.message)
             return None
 
@@ -83,7 +83,7 @@ class Opening:
 
     def _refresh(self, inventory: Inventory, start: Position) -> None:
         """Setting the position is how an operator makes known the DDL that was kept out of the log."""
-        with suppress(OperatorNeeded):  # an unreadable event lies ahead; the reader will report it
+        with suppress(FatalError):  # an unreadable event lies ahead; the reader will report it
             current = self._reconstruction.inventory(start, self._scope.watches)
             for name in map(Name._make, current.tables()):
                 if isinstance(table := current.table(name), Table):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cdc.binlog.shape import Column
+from cdc.binlog.table_schema import Column
 from cdc.schema.dialect import Dialect
 from cdc.schema.table import Name
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cdc.binlog.source import Source
-from cdc.errors import OperatorNeeded, Outage
+from cdc.errors import FatalError, OutageError
 from cdc.mysql.position import FIRST_OFFSET, Position
 from cdc.schema.inventory import Fact, Inventory
 from cdc.schema.journal import Chain, Entry, Head, Journal, Mark
@@ -89,7 +89,7 @@ class Recorder:
         if self._journal.is_overgrown and (not self._last_entry or self._last_entry < checkpoint):
             self._write_snapshot(self.version, checkpoint, inventory.scope.databases, list(inventory.facts()))
         if new_file:
-            with suppress(Outage):
+            with suppress(OutageError):
                 oldest = Position(self._source.files()[0].file, FIRST_OFFSET)
                 self._journal.prune(self._source.server.identity, min(oldest, checkpoint))
 
@@ -101,7 +101,7 @@ class Recorder:
     def _mark_at(self, position: Position) -> Mark:
         """With the server away or the file gone, the time is 0 and the mark will match no log."""
         created = self._mark.file_created if self._mark and self._mark.position.file == position.file else 0
-        with suppress(Outage, OperatorNeeded):
+        with suppress(OutageError, FatalError):
             created = created or self._source.file_created(position.file)
         self._mark = Mark(position, created)
         return self._mark

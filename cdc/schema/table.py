@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from cdc.binlog.shape import IMPLICIT_PERIOD, Column, Shape
+from cdc.binlog.table_schema import IMPLICIT_PERIOD, Column, TableSchema
 
 IMPLICIT_ROW_END = IMPLICIT_PERIOD[1]
 ROW_ID = "my_row_id"  # the column of MySQL's generated invisible primary key
@@ -51,8 +51,8 @@ class Table(msgspec.Struct, frozen=True, omit_defaults=True):
     period_at: tuple[int, ...] = ()  # as in a Shape
     confirmed: bool = False  # the catalog has shown it so, and no DDL has come since
 
-    def shape(self, database: str, table: str) -> Shape:
-        return Shape(
+    def schema(self, database: str, table: str) -> TableSchema:
+        return TableSchema(
             database,
             table,
             self.columns,

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cdc.mysql.position import Position
-from cdc.state.store import DamagedState, Document, Store
+from cdc.state.store import DamagedStateError, Document, Store
 
 _NAME = "checkpoint"
 
@@ -43,7 +43,7 @@ def load_checkpoint(store: Store) -> Checkpoint | None:
     checkpoint = store.load(_NAME, Checkpoint)
     # A first start writes the checkpoint before anything else, so look again in case one just did.
     if checkpoint is None and store.names("schema-") and not (checkpoint := store.load(_NAME, Checkpoint)):
-        raise DamagedState(
+        raise DamagedStateError(
             f"{store.describe(_NAME)} is missing, though this pipeline has run before.",
             "Restore it from a backup. Or start again with `cdc position set FILE:POS` (or `now`).",
         )

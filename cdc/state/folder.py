@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cdc.atomic_file import replace_file, sync_folder
 from cdc.config.settings import Settings
-from cdc.durable import replace_file, sync_folder
 from cdc.errors import CdcError
 from cdc.state.store import Store
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import filelock
 
 from cdc.config.settings import Settings
-from cdc.errors import Outage
+from cdc.errors import OutageError
 from cdc.mysql.database import Arguments, Database
 from cdc.periodic import Periodic
 from cdc.state.folder import (
@@ -37,7 +37,7 @@ class Lease:
             settings.mysql, session=[f"SET wait_timeout = {LEASE_SECONDS}"], timeout=LEASE_SECONDS
         )
         self._one_at_a_time = threading.Lock()
-        self._lost: Outage | None = None
+        self._lost: OutageError | None = None
         self._renewed_at = 0.0
         self._renewal = Periodic(self._renew, 1)
         self._held = ExitStack()
@@ -83,7 +83,7 @@ class Lease:
                 raise self._lost
             try:
                 return self._database.query(sql, arguments)
-            except Outage as outage:
+            except OutageError as outage:
                 self._lost = outage
                 raise
 
@@ -93,7 +93,7 @@ class Lease:
         self._renewed_at = asked_at
 
     def _give_up(self) -> None:
-        self._lost = Outage("mysql", "The lease has ended.")
+        self._lost = OutageError("mysql", "The lease has ended.")
         # A renewal that hangs on a dead link closes the connection itself when it times out.
         if self._one_at_a_time.acquire(timeout=1):
             self._database.close()

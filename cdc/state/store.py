@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 
 import msgspec
 
-from cdc.errors import OperatorNeeded
+from cdc.errors import FatalError
 
 
 class Document(msgspec.Struct):
@@ -18,7 +18,7 @@ class Document(msgspec.Struct):
 D = TypeVar("D", bound=Document)
 
 
-class DamagedState(OperatorNeeded):
+class DamagedStateError(FatalError):
     pass
 
 
@@ -41,7 +41,7 @@ class Store(ABC):
         try:
             envelope = msgspec.json.decode(stored, type=_Envelope)
             if envelope.format > kind.FORMAT:
-                raise OperatorNeeded(
+                raise FatalError(
                     f"{self.describe(name)} has format {envelope.format}; this release reads {kind.FORMAT}.",
                     "Run the release that wrote it, or a later one.",
                 )
@@ -49,7 +49,7 @@ class Store(ABC):
                 raise ValueError("its checksum is wrong")
             return msgspec.json.decode(envelope.data, type=kind)
         except ValueError as error:
-            raise DamagedState(
+            raise DamagedStateError(
                 f"{self.describe(name)} is damaged: {error}.",
                 "Restore it from a backup. Or start again with `cdc position set FILE:POS` (or `now`), "
                 "then run `cdc verify --repair`.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from pymysql.constants import ER
 
-from cdc.errors import ConfigError, Outage
+from cdc.errors import ConfigError, OutageError
 from cdc.mysql.database import Arguments, QueryError, quote_name
 from cdc.state.store import Store
 
@@ -57,7 +57,7 @@ class TableStore(Store):
             return self._query(sql, (self._pipeline, *arguments))
         except QueryError as error:
             if error.code not in _DENIED:
-                raise Outage("mysql", f"The state table cannot be used. {error.message}") from None
+                raise OutageError("mysql", f"The state table cannot be used. {error.message}") from None
             raise state_table_denied(self._database, error) from None
 
 

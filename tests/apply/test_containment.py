@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from cdc.apply.schedule import Rounds
-from cdc.apply.views import paging, source
-from cdc.apply.views.source import QueryFailed
+from cdc.apply.views import paging, query
+from cdc.apply.views.query import QueryFailedError
 from cdc.apply.views.sync import sync
 from cdc.periodic import Periodic
 from cdc.sandbox import Redis
@@ -76,7 +76,7 @@ def test_a_value_too_large_to_sort_holds_up_only_its_key(catalogue, cache, open_
 def test_a_query_that_fails_for_every_key_blames_none(catalogue, cache, open_view):
     shop = catalogue(50)
     shop.declare_view(CACHED, "JSON_LENGTH(name) AS n")
-    with pytest.raises(QueryFailed, match="and each other tried"):
+    with pytest.raises(QueryFailedError, match="and each other tried"):
         open_view().refresh(["7", "8", "404"])
 
 
@@ -261,7 +261,7 @@ def test_no_value_of_a_failing_row_is_told(catalogue, project, broker, cache):
 @pytest.fixture
 def short_limits(monkeypatch):
     monkeypatch.setattr(paging, "_PAGE_SECONDS", 0.1)
-    monkeypatch.setattr(source, "KEY_SECONDS", 3)
+    monkeypatch.setattr(query, "KEY_SECONDS", 3)
 
 
 @pytest.mark.parametrize("flavor", ["mysql-8.4", "mariadb-10.11"])

@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from cdc.apply.views.found import Found
 from cdc.apply.views.json_rows import encode_json, json_cells, json_objects
+from cdc.apply.views.query_result import QueryResult
 from cdc.config.settings import MySQLSettings
 from cdc.mysql.database import Database
 from tests.binlog.random_values import RandomValues
@@ -29,7 +29,7 @@ def open_session(mysql_flavor, cleanup):
         database = cleanup.enter_context(Database(settings, session=[f"USE {session.database}"], text=True))
 
         def find(sql):
-            return Found([], [], database.select(sql).by_name())
+            return QueryResult([], [], database.select(sql).by_name())
 
         return session, find
 

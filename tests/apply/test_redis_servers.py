@@ -5,7 +5,7 @@ import re
 import pytest
 
 from cdc.apply.redis.client import GRANTS
-from cdc.errors import ConfigError, Outage
+from cdc.errors import ConfigError, OutageError
 from cdc.sandbox import Redis, Valkey, free_port
 from tests.apply.catalogue import wait_for_json
 from tests.apply.redis_groups import client_of, cluster, cluster_node, sentinel
@@ -99,7 +99,7 @@ def test_a_full_redis_is_an_outage_and_its_error_holds_no_row(catalogue, cache, 
         cache.config_set("maxmemory", 1)
         return {"1": b"a secret"}
 
-    with pytest.raises(Outage, match="maxmemory") as outage:
+    with pytest.raises(OutageError, match="maxmemory") as outage:
         view.target.update(["1"], read_and_fill_up)
     assert "secret" not in outage.value.message
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cdc.apply.views.verify import Verification
-from cdc.errors import ConfigError, Outage
+from cdc.errors import ConfigError, OutageError
 from tests.apply.catalogue import count
 from tests.apply.dead import take_dead_letters
 from tests.apply.test_search_views import forwarding_to
@@ -141,9 +141,9 @@ def test_a_search_that_misses_a_shard_is_an_outage(indexed, open_view, search, i
     shop.declare("name")
     target = open_view().target
     for act in (lambda: list(target.stored_keys()), target.is_empty):
-        with pytest.raises(Outage, match="1 of 2 shards"):
+        with pytest.raises(OutageError, match="1 of 2 shards"):
             act()
-    with pytest.raises(Outage):
+    with pytest.raises(OutageError):
         target.fetch([str(key) for key in range(20)])
 
 
@@ -160,7 +160,7 @@ def test_a_search_that_timed_out_is_an_outage(indexed, project, search, http_tar
 
     http_target.default = late
     project.use(elasticsearch=http_target)
-    with pytest.raises(Outage, match="before it was complete"):
+    with pytest.raises(OutageError, match="before it was complete"):
         list(open_view().target.stored_keys())
 
 

@@ -12,7 +12,7 @@ from cdc.apply.search import target as target_module
 from cdc.apply.search.attributes import attributes_in
 from cdc.apply.search.dates import date_writer
 from cdc.apply.views.compare import compare
-from cdc.errors import ConfigError, Outage
+from cdc.errors import ConfigError, OutageError
 from tests.apply.catalogue import count, document
 from tests.support.http_target import HttpTarget, Reply
 from tests.support.waiting import wait_until
@@ -266,7 +266,7 @@ def test_a_blocked_or_closed_index_is_an_outage(catalogue, search, index, open_v
     view = open_view()
     view.refresh(["1"])
     search.request("POST" if harm == "_close" else "PUT", f"/{index}/{harm}").raise_for_status()
-    with pytest.raises(Outage):
+    with pytest.raises(OutageError):
         view.refresh(["2"])
     if cure == "_open":
         search.post(f"/{index}/_open").raise_for_status()

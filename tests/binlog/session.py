@@ -13,11 +13,11 @@ import pymysql
 from pymysql.constants import CLIENT
 
 from cdc.binlog.rows import RowDecoder, select_expression, selected_value
-from cdc.binlog.table_map import mismatch, parse_table_map, shape_from_event
+from cdc.binlog.table_map import mismatch, parse_table_map, schema_from_event
 from cdc.config.settings import MySQLSettings
 from cdc.mysql.database import Database
 from cdc.sandbox.mysql import FLAVORS, MARIADB
-from cdc.schema.catalog import read_shape
+from cdc.schema.catalog import read_schema
 
 TABLE_MAP = 19
 ROWS_EVENTS = {23, 24, 25, 30, 31, 32, 39, *range(166, 172)}
@@ -94,9 +94,9 @@ class Session:
         stepwise, unrolled = [], []
         for body, pairs in groupby(self.rows_events(sql), key=itemgetter(0)):
             table_map = parse_table_map(body, self.mariadb)
-            known = self.shape(table_map.table)
+            known = self.schema(table_map.table)
             assert mismatch(table_map, known) is None
-            arguments = table_map, shape_from_event(table_map, known) or known, wanted
+            arguments = table_map, schema_from_event(table_map, known) or known, wanted
             events = [event for _, event in pairs]
             with walk("stepwise"):
                 stepwise += decode_all(RowDecoder(*arguments), events, self.version)
@@ -108,11 +108,11 @@ class Session:
     def table_map(self, sql):
         return parse_table_map(self.rows_events(sql)[0][0], self.mariadb)
 
-    def shape(self, table):
-        return read_shape(self._catalog, self.database, table)
+    def schema(self, table):
+        return read_schema(self._catalog, self.database, table)
 
     def select(self, table, order="1"):
-        columns = self.shape(table).columns
+        columns = self.schema(table).columns
         rows = self.run(f"SELECT {', '.join(map(select_expression, columns))} FROM {table} ORDER BY {order}")
         return [
             {column.name: selected_value(column, value) for column, value in zip(columns, row, strict=True)}

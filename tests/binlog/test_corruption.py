@@ -16,9 +16,9 @@ import pytest
 
 from cdc.binlog.assembler import Assembler
 from cdc.binlog.rows import RowDecoder
-from cdc.binlog.shape import Column, Shape
-from cdc.binlog.table_map import LoggedColumn, TableMap, Wire, parse_table_map, shape_from_event
-from cdc.errors import UnreadableEvent
+from cdc.binlog.table_map import LoggedColumn, TableMap, Wire, parse_table_map, schema_from_event
+from cdc.binlog.table_schema import Column, TableSchema
+from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 from cdc.sandbox.mysql import MARIADB
 from tests.binlog.random_values import RandomValues, damaged
@@ -41,13 +41,13 @@ LOGS = {
 class Log(NamedTuple):
     events: list[bytes]
     checksum_bytes: int
-    shapes: dict[str, Shape]
+    schemas: dict[str, TableSchema]
     mariadb: bool
 
     def decoder(self, body):
         table_map = parse_table_map(body, self.mariadb)
-        known = self.shapes.get(table_map.table) or self.shapes["t0"]
-        return RowDecoder(table_map, shape_from_event(table_map, known) or known, None)
+        known = self.schemas.get(table_map.table) or self.schemas["t0"]
+        return RowDecoder(table_map, schema_from_event(table_map, known) or known, None)
 
     def entries(self, events):
         """The table map and rows event, without its checksum, of every change that was committed."""
@@ -85,10 +85,10 @@ def write_log(server, name, checksum):
                 f"UPDATE t{number} SET j = JSON_REMOVE(JSON_SET(j, '$[0].n', 7, '$[1].new', 8), '$[2]')",
                 f"DELETE FROM t{number}",
             ]
-        shapes = {f"t{number}": session.shape(f"t{number}") for number in range(4)}
+        schemas = {f"t{number}": session.schema(f"t{number}") for number in range(4)}
         session.run("FLUSH BINARY LOGS")
         events = session.events(opening + ";".join(writes), whole_file=True)
-        return Log(events, 4 * (checksum == "CRC32"), shapes, session.mariadb)
+        return Log(events, 4 * (checksum == "CRC32"), schemas, session.mariadb)
 
 
 @pytest.fixture(scope="module", params=LOGS)
@@ -102,7 +102,7 @@ def outcome(read, *arguments):
     """What it returns, or None if it refuses in the right way."""
     try:
         return read(*arguments)
-    except UnreadableEvent as error:
+    except UnreadableEventError as error:
         assert SECRET not in f"{error.message} {error.__cause__!r}"
         return None
 
@@ -160,7 +160,7 @@ def test_a_cut_event_stops_the_stream(logs, checksum):
     log, random = logs[checksum], Random(4)
     for index, event in enumerate(log.events):
         for end in {0, 4, HEADER - 1, HEADER, len(event) - 4, len(event) - 1, random.randrange(len(event))}:
-            with pytest.raises(UnreadableEvent):
+            with pytest.raises(UnreadableEventError):
                 log.entries([*log.events[:index], event[:end], *log.events[index + 1 :]])
 
 
@@ -185,7 +185,7 @@ def test_with_checksums_a_rows_event_cannot_pass_for_another_kind(logs):
     log = logs["CRC32"]
     index, event = next(each for each in enumerate(log.events) if each[1][4] in {*ROWS_EVENTS, PAYLOAD})
     for kind in set(range(256)) - {event[4]}:
-        with pytest.raises(UnreadableEvent):
+        with pytest.raises(UnreadableEventError):
             log.entries(
                 [*log.events[:index], event[:4] + bytes([kind]) + event[5:], *log.events[index + 1 :]]
             )
@@ -207,7 +207,7 @@ def test_without_checksums_damage_raises_nothing_but_unreadable_event(logs):
 
 def one_value(wire, type_name, value, kind=23, pack=bytes):
     table_map = TableMap("d", "t", True, (LoggedColumn(wire, size=4 if type_name != "tinyblob" else 1),))
-    decoder = RowDecoder(table_map, Shape("d", "t", (Column("v", type_name),)), None)
+    decoder = RowDecoder(table_map, TableSchema("d", "t", (Column("v", type_name),)), None)
     row = b"\0" + len(value).to_bytes(table_map.columns[0].size, "little") + value
     return decode_all(decoder, [bytes(4) + bytes([kind]) + bytes(22) + b"\1\1" + pack(row)])
 
@@ -255,7 +255,7 @@ def test_what_would_take_endless_time_or_memory_is_refused_in_little_of_either(w
     arguments = arguments()
     tracemalloc.start()
     try:
-        with pytest.raises(UnreadableEvent, match=words):
+        with pytest.raises(UnreadableEventError, match=words):
             one_value(*arguments)
         assert tracemalloc.get_traced_memory()[1] < 5 << 20
     finally:

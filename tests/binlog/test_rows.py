@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cdc.binlog.rows import ENDED, RowDecoder
 from cdc.binlog.rows.unrolled import unroll
 from cdc.binlog.table_map import parse_table_map
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.sandbox.mysql import FLAVORS, MARIADB
 from tests.binlog.session import decode_all, exact
 
@@ -97,7 +97,7 @@ def test_generated_functions_are_bounded_however_many_tables_are_busy(session_on
 
     monkeypatch.setattr("cdc.binlog.rows.decoder.unroll", unroll_and_watch)
     monkeypatch.setattr("cdc.binlog.rows.decoder.MOST_UNROLLED_COLUMNS", 50)
-    decoders = [RowDecoder(parse_table_map(body, False), session.shape("t"), None) for _ in range(20)]
+    decoders = [RowDecoder(parse_table_map(body, False), session.schema("t"), None) for _ in range(20)]
     for decoder in decoders * 2:
         assert decode_all(decoder, [event] * 150) == [{"a": 1, "b": "b", "c": 3, "d": "d"}] * 150
     assert len(functions) == 5
@@ -148,12 +148,12 @@ def test_a_label_that_is_not_known_stops_only_the_rows_that_hold_it(session_on):
     session = session_on()
     session.run("CREATE TABLE t (e ENUM('a', 'b'), s SET('a', 'b'))")
     pairs = session.rows_events("; ".join(f"INSERT INTO t VALUES {row}" for row in [(1, 1), (2, 1), (1, 3)]))
-    shape = session.shape("t")
-    shape = replace(shape, columns=tuple(replace(column, labels=("a", None)) for column in shape.columns))
-    decoder = RowDecoder(parse_table_map(pairs[0][0], False), shape, None)
+    schema = session.schema("t")
+    schema = replace(schema, columns=tuple(replace(column, labels=("a", None)) for column in schema.columns))
+    decoder = RowDecoder(parse_table_map(pairs[0][0], False), schema, None)
     assert decode_all(decoder, [pairs[0][1]]) == [{"e": "a", "s": "a"}]
     for (_, event), column in zip(pairs[1:], "es", strict=True):
-        with pytest.raises(UnreadableEvent, match=f"label 2 of the column `{column}`"):
+        with pytest.raises(UnreadableEventError, match=f"label 2 of the column `{column}`"):
             decode_all(decoder, [event])
 
 

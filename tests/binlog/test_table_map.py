@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from cdc.binlog.rows import RowDecoder
-from cdc.binlog.table_map import mismatch, shape_from_event, table_name
-from cdc.errors import UnreadableEvent
+from cdc.binlog.table_map import mismatch, schema_from_event, table_name
+from cdc.errors import UnreadableEventError
 from cdc.sandbox.mysql import MARIADB
 
 # A column as it was written, as it is believed to be, the words for that, and the metadata that shows it.
@@ -45,11 +45,11 @@ def test_a_definition_that_differs_is_named_and_never_used(session_on, flavor, m
     for written, believed, words, needed in DIFFERENCES:
         if needed <= metadata:
             table_map = written_with(session, written)
-            assert mismatch(table_map, session.shape("t")) is None
+            assert mismatch(table_map, session.schema("t")) is None
             session.run(f"DROP TABLE t; CREATE TABLE t ({believed})")
-            assert words in mismatch(table_map, session.shape("t"))
-            with pytest.raises(UnreadableEvent, match=words):
-                RowDecoder(table_map, session.shape("t"), None)
+            assert words in mismatch(table_map, session.schema("t"))
+            with pytest.raises(UnreadableEventError, match=words):
+                RowDecoder(table_map, session.schema("t"), None)
 
 
 def test_the_names_are_read_without_the_rest(session_on):
@@ -59,7 +59,7 @@ def test_the_names_are_read_without_the_rest(session_on):
 
 
 def test_without_column_names_the_event_gives_no_shape(session_on):
-    assert shape_from_event(written_with(session_on(), "v INT"), None) is None
+    assert schema_from_event(written_with(session_on(), "v INT"), None) is None
 
 
 @pytest.mark.parametrize("flavor", ["mysql-8.0", "mysql-8.4", "mysql-9", MARIADB])
@@ -71,15 +71,15 @@ def test_with_full_metadata_the_event_alone_gives_the_catalogs_shape(session_on,
         e ENUM('男', '😀'), f SET('é') CHARSET latin1, g MEDIUMBLOB, h BINARY(3), i BIT(9), j POLYGON,
         k TINYTEXT CHARSET utf16, l DOUBLE, m DATE, PRIMARY KEY (b, a(5))""",
     )
-    assert shape_from_event(table_map, None) == session.shape("t")
+    assert schema_from_event(table_map, None) == session.schema("t")
 
 
 def test_a_stale_definition_adds_only_what_the_event_cannot_say(session_on):
     session = session_on(MARIADB, full=True)
     table_map = written_with(session, "z DECIMAL(5, 2) ZEROFILL, u UUID, e ENUM('a'), n INT")
-    true = session.shape("t")
+    true = session.schema("t")
     session.run("ALTER TABLE t MODIFY e ENUM('b', 'a'), MODIFY n BIGINT UNSIGNED FIRST, ADD later INT")
-    assert shape_from_event(table_map, session.shape("t")) == true
+    assert schema_from_event(table_map, session.schema("t")) == true
 
 
 @pytest.mark.parametrize(
@@ -94,13 +94,13 @@ def test_a_stale_definition_adds_only_what_the_event_cannot_say(session_on):
 def test_what_only_the_definition_says_is_not_guessed(session_on, columns, options, doubt):
     session = session_on(MARIADB, full=True)
     table_map = written_with(session, columns, options)
-    with pytest.raises(UnreadableEvent, match=doubt):
-        shape_from_event(table_map, None)
-    assert shape_from_event(table_map, session.shape("t")) == session.shape("t")
+    with pytest.raises(UnreadableEventError, match=doubt):
+        schema_from_event(table_map, None)
+    assert schema_from_event(table_map, session.schema("t")) == session.schema("t")
 
 
 def test_a_collation_that_is_not_known_is_not_guessed(session_on):
     table_map = written_with(session_on(full=True), "v TEXT")
     table_map = replace(table_map, columns=(replace(table_map.columns[0], collation=999),))
-    with pytest.raises(UnreadableEvent, match="collation number 999"):
-        shape_from_event(table_map, None)
+    with pytest.raises(UnreadableEventError, match="collation number 999"):
+        schema_from_event(table_map, None)

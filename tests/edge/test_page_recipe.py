@@ -6,7 +6,7 @@ import pytest
 from cdc.apply.views.spec import views_of
 from cdc.apply.views.view import View
 from cdc.config.settings import load_settings
-from cdc.errors import ConfigError, Outage
+from cdc.errors import ConfigError, OutageError
 from cdc.load import load_pipeline
 from tests.edge.products import add_recipe
 from tests.support.waiting import wait_for_value, wait_until
@@ -109,7 +109,7 @@ def test_one_products_failure_is_its_own_and_the_folders_is_an_outage(shop):
         assert (shop.folder / f"{good}.html").read_text() == "1.0"
         shutil.rmtree(shop.folder)
         shop.folder.write_text("a file in its place")
-        with pytest.raises(Outage, match="cannot be used"):
+        with pytest.raises(OutageError, match="cannot be used"):
             view.refresh([good])
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from cdc.binlog.source import Source
 from cdc.config.settings import MySQLSettings
-from cdc.errors import Outage
+from cdc.errors import OutageError
 from tests.faults.numbers import STATE_GRANTS, refusal
 from tests.support.replication import GTID_OPTIONS, promote, wait_for_replica
 from tests.support.waiting import wait_until
@@ -95,7 +95,7 @@ def test_a_moved_address_is_noticed_while_the_old_server_stays_up(numbers, mysql
     daemon = numbers.project.start()
     with Source(MySQLSettings(url=address.url)) as source:
         address.point_at(mysql_flavor("mysql-5.7"))
-        with pytest.raises(Outage, match="another server"):
+        with pytest.raises(OutageError, match="another server"):
             source.file_created("binlog.000001")
     assert daemon.wait(timeout=30) == 78
     assert "Without GTIDs" in daemon.log

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cdc.binlog.shape import Column, Shape
+from cdc.binlog.table_schema import Column, TableSchema
 from cdc.config.declarations import ListenerSpec, Origin
 from cdc.listeners.binding import Binding
 
@@ -84,5 +84,5 @@ def test_a_misspelt_list_is_refused(project, mysql, database, users, broker, lis
 def test_a_withheld_column_is_not_asked_of_the_decoder(tmp_path):
     origin = Origin("shop", "listener", "users", tmp_path)
     listener = ListenerSpec(origin=origin, table="a.b", queue="q", format="json", exclude_columns="photo")
-    shape = Shape("a", "b", (Column("id", "int"), Column("photo", "blob")))
-    assert Binding(listener, shape).wanted == {"id"}
+    schema = TableSchema("a", "b", (Column("id", "int"), Column("photo", "blob")))
+    assert Binding(listener, schema).wanted == {"id"}

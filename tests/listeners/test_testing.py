@@ -6,7 +6,7 @@ import pytest
 
 from cdc import Message, listener, testing
 from cdc.errors import ConfigError
-from cdc.listeners.python.message import Unsendable
+from cdc.listeners.python.message import InvalidMessageError
 from tests.listeners import every_type
 
 
@@ -79,7 +79,7 @@ def test_what_a_listener_may_return():
     ],
 )
 def test_what_the_broker_could_not_take_is_refused(value):
-    with pytest.raises(Unsendable):
+    with pytest.raises(InvalidMessageError):
         testing.insert(returning(value), {})
 
 

@@ -44,5 +44,5 @@ def assert_same_table(ours, shown, sql):
 
 
 def column_names(history, database, table):
-    shape = history.shape(database, table)
-    return shape and [column.name for column in shape.columns]
+    schema = history.schema(database, table)
+    return schema and [column.name for column in schema.columns]

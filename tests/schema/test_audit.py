@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.schema import audit, catalog
 from cdc.schema.sql import definitions
 from tests.binlog.session import Session
@@ -34,7 +34,7 @@ class Scene:
         return column_names(self.history, self.session.database, "t")
 
     def row_columns(self, table_map):
-        return [column.name for column in self.history.shape_for(table_map, self.position).columns]
+        return [column.name for column in self.history.schema_for(table_map, self.position).columns]
 
     def differences(self):
         return [correction.difference for correction in self.history.take_corrections()]
@@ -171,7 +171,7 @@ def test_a_stop_blames_no_unlogged_ddl_where_there_was_none(scene):
     dropped_at = scene.source.end()
     scene.session.run("ALTER TABLE t DROP a; ALTER TABLE t ADD INDEX (b)")
 
-    with pytest.raises(UnreadableEvent) as raised:
+    with pytest.raises(UnreadableEventError) as raised:
         scene.row_columns(table_map)
     assert "cdc worked out from the logged DDL" in raised.value.message
     assert "the binlog" not in raised.value.message

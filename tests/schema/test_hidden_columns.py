@@ -6,7 +6,7 @@ import pytest
 
 from cdc.binlog.rows import RowDecoder
 from cdc.binlog.table_map import parse_table_map
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.schema import catalog
 from tests.binlog.session import Session, decode_all
 from tests.schema.support import follow, open_history, source_of
@@ -30,7 +30,7 @@ def rows_of(mysql_flavor, cleanup, tmp_path):
         position, rows = follow(history, source, start), []
         for body, event in session.rows_events(writes):
             table_map = parse_table_map(body, session.mariadb)
-            rows += decode_all(RowDecoder(table_map, history.shape_for(table_map, position), None), [event])
+            rows += decode_all(RowDecoder(table_map, history.schema_for(table_map, position), None), [event])
         return rows
 
     return read
@@ -59,7 +59,7 @@ def test_no_other_trailing_bigint_is_taken_for_it(rows_of, monkeypatch, is_aliyu
     if is_aliyun:
         monkeypatch.setattr(catalog, "is_aliyun_rds", lambda _: True, raising=False)
     writes = with_aliyuns_column("INSERT INTO t (a) VALUES (1)")
-    with pytest.raises(UnreadableEvent, match="has 2 columns"):
+    with pytest.raises(UnreadableEventError, match="has 2 columns"):
         rows_of("mysql-8.4", None, f"CREATE TABLE t (a BIGINT {key})", writes)
 
 

@@ -9,7 +9,7 @@ from cdc.binlog.statement import Statement
 from cdc.mysql.position import Position
 from cdc.schema import catalog, journal
 from cdc.schema.history import Effect, EffectKind
-from cdc.state.store import DamagedState
+from cdc.state.store import DamagedStateError
 from tests.capture.purging import purge_old_logs
 from tests.schema.support import column_names, follow, open_history, source_of
 from tests.support.waiting import wait_until
@@ -198,7 +198,7 @@ def test_damage_stops_a_resume_and_setting_the_position_gets_past_it(scene):
     history, checkpoint = scene.record("ALTER TABLE t ADD b INT")
     for path in scene.folder.glob("*-entries.json"):
         path.write_text(path.read_text().replace('"b"', '"c"'))
-    with pytest.raises(DamagedState):
+    with pytest.raises(DamagedStateError):
         scene.open(checkpoint, history.version)
 
     scene.run("INSERT INTO t (id) VALUES (1)")
@@ -296,4 +296,4 @@ def test_utf8_means_what_mariadb_is_set_to_take_it_for(mysql_flavor, cleanup, tm
     cleanup.callback(server.execute, "SET GLOBAL old_mode = DEFAULT; DROP DATABASE wide")
     scene = Scene(server, cleanup.enter_context(source_of(server)), "wide", tmp_path)
     history, _ = scene.record("ALTER TABLE t ADD b TEXT CHARSET utf8, ADD c TEXT COLLATE utf8_bin")
-    assert [column.charset for column in history.shape("wide", "t").columns[2:]] == ["utf8mb4"] * 2
+    assert [column.charset for column in history.schema("wide", "t").columns[2:]] == ["utf8mb4"] * 2

@@ -17,7 +17,7 @@ import pytest
 from cdc.binlog.rows import select_expression, selected_value
 from cdc.mysql.position import Position
 from cdc.sandbox.mysql import FLAVORS
-from cdc.schema.catalog import read_shape
+from cdc.schema.catalog import read_schema
 from tests.binlog.random_values import RandomValues
 from tests.binlog.session import Session
 from tests.schema.support import source_of
@@ -66,12 +66,12 @@ class Workload:
         if self.mariadb:
             session.run("SET system_versioning_alter_history = KEEP")
 
-    def shape(self, table):
-        return read_shape(self.source.database, self.session.database, table)
+    def schema(self, table):
+        return read_schema(self.source.database, self.session.database, table)
 
     def run(self, table, sql, is_ddl=False):
         self.session.run(sql)
-        columns = self.shape(table).columns
+        columns = self.schema(table).columns
         rows = [
             {c.name: as_json(selected_value(c, value)) for c, value in zip(columns, row, strict=True)}
             for row in self.session.run(f"SELECT {', '.join(map(select_expression, columns))} FROM {table}")
@@ -131,9 +131,9 @@ class Workload:
         else:
             self.run(table, f"DELETE FROM {table} WHERE id = {self.random.choice(ids)}")
 
-    def odd_clause(self, shape, literals, place):
+    def odd_clause(self, schema, literals, place):
         """One that acts on another, or on the columns that the server keeps."""
-        names = [column.name for column in shape.columns]
+        names = [column.name for column in schema.columns]
         if "my_row_id" in names and self.random.random() < 0.3:
             return f"ALTER my_row_id SET {self.random.choice(('VISIBLE', 'INVISIBLE', 'INVISIBLE'))}"
         if not self.mariadb:
@@ -148,9 +148,9 @@ class Workload:
             return f"MODIFY IF EXISTS {name} INT, ADD IF NOT EXISTS {name} INT FIRST"
         if "e" in names:
             return "DROP s, DROP e"
-        return f"{'DROP' if shape.row_end else 'ADD'} SYSTEM VERSIONING"
+        return f"{'DROP' if schema.row_end else 'ADD'} SYSTEM VERSIONING"
 
-    def clauses(self, shape, literals):
+    def clauses(self, schema, literals):
         untouched = list(literals)
         self.random.shuffle(untouched)
         for _ in range(self.random.randint(1, 4)):
@@ -160,7 +160,7 @@ class Workload:
             if kind == "add":
                 yield f"ADD {self.new_column(literals)} {place}"
             elif kind == "odd":
-                yield self.odd_clause(shape, literals, place)
+                yield self.odd_clause(schema, literals, place)
             elif kind == "move":
                 yield f"MODIFY touches {self.random.choice(('INT', 'BIGINT UNSIGNED'))} DEFAULT 0 {place}"
             elif kind == "charset":
@@ -182,15 +182,17 @@ class Workload:
 
     def migrate(self, table):
         kind = self.random.choices(("alter", "swap", "remake"), (6, 2, 1))[0]
-        shape = self.shape(table)
+        schema = self.schema(table)
         if kind == "remake":
-            self.run(table, f"DELETE FROM {table}" if shape.row_end else f"TRUNCATE {table}")
+            self.run(table, f"DELETE FROM {table}" if schema.row_end else f"TRUNCATE {table}")
             self.run(table, f"DROP TABLE {table}; {self.create(table)}", is_ddl=True)
         else:
             literals = dict(self.literals[table])
-            clauses = ", ".join(self.clauses(shape, literals))
+            clauses = ", ".join(self.clauses(schema, literals))
             # CONVERT TO garbles labels on the server.
-            has_labels = any(column.labels for column in shape.columns) or re.search(r"(ENUM|SET)\(", clauses)
+            has_labels = any(column.labels for column in schema.columns) or re.search(
+                r"(ENUM|SET)\(", clauses
+            )
             if self.random.random() < 0.4 and not has_labels:
                 clauses += f", CONVERT TO CHARSET {self.random.choice((*CHARSETS, 'DEFAULT'))}"
             sql = f"ALTER TABLE {table} {clauses}"

@@ -7,7 +7,7 @@ import pytest
 
 from cdc.binlog.statement import parse_statement
 from cdc.config.declarations import TablePattern
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 from cdc.schema.dialect import Dialect
 from cdc.schema.effects import carry_out
@@ -34,7 +34,7 @@ def test_the_text_is_read_and_never_shown(event):
 
 def test_an_event_cut_before_its_text_is_unreadable(event):
     for end in range(event.index(b"CREATE")):
-        with pytest.raises(UnreadableEvent):
+        with pytest.raises(UnreadableEventError):
             parse_statement(event, end, POSITION)
 
 
@@ -46,7 +46,7 @@ def test_a_damaged_event_raises_nothing_else(event):
         damaged[random.randrange(len(damaged))] = random.choice((random.randrange(256), *b"(),'`"))
         try:
             statement = parse_statement(bytes(damaged), len(damaged), POSITION)
-        except UnreadableEvent:
+        except UnreadableEventError:
             unreadable += 1
         else:
             carry_out(Inventory(scope), statement, parser.parse(statement))

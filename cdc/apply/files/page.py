@@ -8,8 +8,8 @@ import jinja2
 from jinja2 import meta, nodes
 
 from cdc.apply.files.spec import FileViewSpec
-from cdc.apply.views.found import Row
-from cdc.apply.views.target import Unfit
+from cdc.apply.views.query_result import Row
+from cdc.apply.views.target import InvalidEntryError
 from cdc.config.model import suggestion
 
 
@@ -53,7 +53,7 @@ class Page:
             steps = traceback.walk_tb(error.__traceback__)
             lines = [line for frame, line in steps if frame.f_code.co_filename == "<template>"]
             place = f" at line {lines[-1]}" if lines else ""
-            raise Unfit(
+            raise InvalidEntryError(
                 f"the template {self._spec.template.name} failed{place}: {type(error).__name__}"
             ) from None
 

@@ -15,7 +15,7 @@ from cdc.config.model import LocalPath
 if TYPE_CHECKING:
     from cdc.apply.files.page import Page
     from cdc.apply.files.target import FileTarget
-    from cdc.apply.views.source import Source
+    from cdc.apply.views.query import ViewQuery
 
 
 class FileViewSpec(ViewSpec):
@@ -52,7 +52,7 @@ class FileViewSpec(ViewSpec):
     def _entries_depend_on(self) -> tuple[object, ...]:
         return *super()._entries_depend_on(), self.file.name, sorted(self.page.sources.items())
 
-    def open_target(self, pipeline: Pipeline, source: "Source") -> "FileTarget":
+    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "FileTarget":
         from cdc.apply.files.target import FileTarget
 
         return FileTarget(self)

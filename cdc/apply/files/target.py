@@ -17,11 +17,11 @@ import msgspec
 from filelock import FileLock
 
 from cdc.apply.files.spec import FileViewSpec
-from cdc.apply.views.found import Found
 from cdc.apply.views.paging import paged
+from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.target import Claim, Entry, Loss, Outcome, Read, Rejected, Target, key_by_key
-from cdc.durable import replace_file, sync_folder, unwritable_part
-from cdc.errors import Outage
+from cdc.atomic_file import replace_file, sync_folder, unwritable_part
+from cdc.errors import OutageError
 
 _MARK_FORMAT = 1
 # What would leave the folder, hide the file, or make two keys share a name.
@@ -54,7 +54,7 @@ class FileTarget(Target):
                 f"cannot make files in {nearest}.", "Let this user write there, or change `file`."
             )
 
-    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+    def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
         return key_by_key(found.by_key(found.rows()), self.spec.page.render, rejected)
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
@@ -158,7 +158,7 @@ class FileTarget(Target):
         try:
             yield
         except OSError as error:
-            raise Outage(
+            raise OutageError(
                 "files",
                 f"The folder {self._folder} cannot be used: {error.strerror}.",
                 "Check its permissions, and the free space of its disk.",

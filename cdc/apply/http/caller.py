@@ -11,8 +11,8 @@ from cdc.apply.http.client import describe_failure, open_client
 from cdc.apply.http.spec import HttpConsumerSpec
 from cdc.config.declarations import Pipeline
 from cdc.config.settings import ServerSettings
-from cdc.errors import Outage
-from cdc.job import Job
+from cdc.errors import OutageError
+from cdc.worker import Worker
 
 # These blame the key. Others, such as 401 and 404, may be the server's set-up, which a person will mend.
 _KEY_REFUSED = {400, 410, 414, 422}
@@ -26,8 +26,8 @@ class _Refused(Exception):
 class Caller(Consumer):
     one_active_worker = True
 
-    def __init__(self, spec: HttpConsumerSpec, pipeline: Pipeline, job: Job) -> None:
-        super().__init__(spec, pipeline, job)
+    def __init__(self, spec: HttpConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
+        super().__init__(spec, pipeline, worker)
         self._spec = spec
         headers = {name: value.get_secret_value() for name, value in spec.headers.items()}
         self._client = open_client(
@@ -39,10 +39,10 @@ class Caller(Consumer):
             super().run()
 
     def handle(self, batch: Batch) -> None:
-        failures: list[tuple[str, Outage]] = []
+        failures: list[tuple[str, OutageError]] = []
         keys = {key: deliveries for key, deliveries in batch.keys().items() if self._spec.shard.holds(key)}
         for key, deliveries in keys.items():
-            self.job.sleep(0)
+            self.worker.sleep(0)
             if len(failures) == _FAILURES_PER_BATCH:
                 # A struggling server is spared the rest. They go first next time.
                 batch.postpone(deliveries, failures[-1][1])
@@ -52,7 +52,7 @@ class Caller(Consumer):
                 metrics.KEYS.labels(self.name).inc()
             except _Refused as refusal:
                 batch.reject(deliveries, str(refusal))
-            except Outage as outage:
+            except OutageError as outage:
                 failures.append((key, outage))
         for key, failure in failures:
             batch.postpone(keys[key], failure)
@@ -70,11 +70,11 @@ class Caller(Consumer):
                 self._spec.method, server + url.target.fill(quote(key, safe=""))
             ) as reply:
                 for _ in reply.iter_raw():
-                    self.job.sleep(0)
+                    self.worker.sleep(0)
                     if time.monotonic() > deadline:
                         raise httpx.ReadTimeout("its reply does not end")
         except httpx.RequestError as error:
-            raise Outage("http", f"{server} does not answer: {describe_failure(error)}.", hint) from None
+            raise OutageError("http", f"{server} does not answer: {describe_failure(error)}.", hint) from None
         if reply.status_code in self._spec.accept:
             return
         # Not the server's own phrase, which may quote a row.
@@ -83,4 +83,4 @@ class Caller(Consumer):
         if reply.status_code in _KEY_REFUSED:
             raise _Refused(answer)
         if not reply.is_success:
-            raise Outage("http", f"{answer}.", hint)
+            raise OutageError("http", f"{answer}.", hint)

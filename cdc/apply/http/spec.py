@@ -11,7 +11,7 @@ from cdc.apply.template import KeyTemplate
 from cdc.config.address import Address, parse_url
 from cdc.config.declarations import BrokerName, ConsumerSpec, Pipeline
 from cdc.config.model import LocalPath, OneOrMore, Seconds
-from cdc.job import Job
+from cdc.worker import Worker
 
 
 class UrlTemplate:
@@ -71,7 +71,7 @@ class HttpConsumerSpec(ConsumerSpec):
     def input_queues(self) -> list[str]:
         return list(self.queues)
 
-    def run(self, pipeline: Pipeline, job: Job) -> None:
+    def run(self, pipeline: Pipeline, worker: Worker) -> None:
         from cdc.apply.http.caller import Caller
 
-        Caller(self, pipeline, job).run()
+        Caller(self, pipeline, worker).run()

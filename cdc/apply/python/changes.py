@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from cdc.binlog.shape import Column, Shape
+from cdc.binlog.table_schema import Column, TableSchema
 from cdc.listeners.change import RowChange
 from cdc.listeners.formats.json import JsonChange, json_sender
 from cdc.listeners.python.change import EPOCH, Change, Table
@@ -39,17 +39,16 @@ _decode = msgspec.json.Decoder(_TypedChange).decode
 class ChangeFeed(CodedListener):
     truncate: bool = False
 
-    def sender(self, shape: Shape) -> Sender:
-        as_json = json_sender(self, shape)
-        types = [(column.name, kind) for column in shape.columns if (kind := _kind(column)) in _CONVERTERS]
+    def sender(self, schema: TableSchema) -> Sender:
+        as_json = json_sender(self, schema)
+        types = [(column.name, kind) for column in schema.columns if (kind := _kind(column)) in _CONVERTERS]
         ending = b"," + msgspec.json.encode({"format": FORMAT, "types": types}).removeprefix(b"{")
 
         def send(changes: list[RowChange]) -> list[Sent]:
-            return [
-                (event, (route, body[:-1] + ending, message_id))
-                for event, (route, body, message_id) in as_json(changes)
-                if self.truncate or event.operation != "truncate"
-            ]
+            sent = as_json([each for each in changes if self.truncate or each[0].operation != "truncate"])
+            for _, record in sent:
+                record.body = record.body[:-1] + ending
+            return sent
 
         return send
 

@@ -14,9 +14,9 @@ from cdc.apply.python.spec import PythonConsumerSpec
 from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.config.declarations import Pipeline
-from cdc.errors import Outage
-from cdc.job import Job
+from cdc.errors import OutageError
 from cdc.listeners.python.functions import failing_line, without_data
+from cdc.worker import Worker
 
 _PAUSES_SECONDS = (0.1, 0.2, 0.4, 0.8)
 
@@ -27,8 +27,8 @@ class _Item(NamedTuple):
 
 
 class Runner(Consumer):
-    def __init__(self, spec: PythonConsumerSpec, pipeline: Pipeline, job: Job) -> None:
-        super().__init__(spec, pipeline, job)
+    def __init__(self, spec: PythonConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
+        super().__init__(spec, pipeline, worker)
         self._spec = spec
         self.batch_size = spec.batch_size
         self.one_active_worker = not spec.parallel
@@ -58,7 +58,7 @@ class Runner(Consumer):
             return
         for pause in _PAUSES_SECONDS:
             if error and not isinstance(error, Reject):
-                self.job.sleep(pause)
+                self.worker.sleep(pause)
                 error = self._call(items)
         if error:
             summary = self._describe(error, _text_in_source(error))
@@ -66,13 +66,15 @@ class Runner(Consumer):
             batch.reject(items[0].deliveries, reason, summary)
 
     def _call(self, items: list[_Item]) -> BaseException | None:
-        self.job.sleep(0)
+        self.worker.sleep(0)
         try:
             self._spec.function([item.make() for item in items])
         except BaseException as error:  # such as asyncio's CancelledError; signals go to another thread
             if is_outage(error):
                 hint = "The batch is tried again until it succeeds."
-                raise Outage("plugin", f"{self._describe(error, _text_in_source(error))}.", hint) from None
+                raise OutageError(
+                    "plugin", f"{self._describe(error, _text_in_source(error))}.", hint
+                ) from None
             return error
         metrics.KEYS.labels(self.name).inc(len(items))
         return None

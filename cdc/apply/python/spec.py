@@ -13,13 +13,13 @@ from cdc.config.declarations import (
     ListenerSpec,
     Pipeline,
     Selection,
-    Table,
+    TableName,
     Template,
 )
 from cdc.config.model import OneOrMore
-from cdc.job import Job
 from cdc.listeners.python.functions import declaring
 from cdc.listeners.python.listener import Names, SelectionKeys
+from cdc.worker import Worker
 
 F = TypeVar("F", bound=Callable[[list[Any]], object])
 
@@ -41,7 +41,7 @@ def consumer(**keys: Unpack[ConsumerKeys]) -> Callable[[F], F]:
 class PythonConsumerSpec(ConsumerSpec, Selection):
     function: Callable[[list[Any]], object] = Field(exclude=True)
     queues: OneOrMore[BrokerName] = ()
-    table: OneOrMore[Table] = ()
+    table: OneOrMore[TableName] = ()
     body: Template | None = None
     truncate: bool = False
     # With more, a batch of which every item fails could outlast the broker's patience for its ack.
@@ -73,7 +73,7 @@ class PythonConsumerSpec(ConsumerSpec, Selection):
         model = ChangeFeed if self.takes_changes else ListenerSpec
         return [self.own_listener(model, "changes", queue=self.private_queue(), **self.given(_FEED_KEYS))]
 
-    def run(self, pipeline: Pipeline, job: Job) -> None:
+    def run(self, pipeline: Pipeline, worker: Worker) -> None:
         from cdc.apply.python.runner import Runner
 
-        Runner(self, pipeline, job).run()
+        Runner(self, pipeline, worker).run()

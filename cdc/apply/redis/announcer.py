@@ -7,14 +7,14 @@ from cdc.apply.consume import Batch, Consumer
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import PublishConsumerSpec
 from cdc.config.declarations import Pipeline
-from cdc.job import Job
+from cdc.worker import Worker
 
 _PUBLISH = "for i = 2, #ARGV do redis.call('PUBLISH', ARGV[1], ARGV[i]) end"
 
 
 class Announcer(Consumer):
-    def __init__(self, spec: PublishConsumerSpec, pipeline: Pipeline, job: Job) -> None:
-        super().__init__(spec, pipeline, job)
+    def __init__(self, spec: PublishConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
+        super().__init__(spec, pipeline, worker)
         self._channel = spec.publish
 
     def run(self) -> None:

@@ -15,7 +15,7 @@ from redis.retry import Retry
 
 from cdc.apply.views.paging import paged
 from cdc.config.settings import RedisSettings
-from cdc.errors import CdcError, ConfigError, Outage
+from cdc.errors import CdcError, ConfigError, OutageError
 
 Call = tuple[Sequence[str], Sequence[Any]]  # a script's keys and arguments for one item
 
@@ -200,7 +200,7 @@ class RedisClient:
             return self._wrong_cluster_setting()
         if "DB index is out of range" in said:
             return ConfigError(f"{server} has no database {self.address.path}.", "Correct [redis] url.")
-        return Outage(
+        return OutageError(
             "redis",
             f"{server} does not answer, or takes no writes: {said}",
             "Check that it is running and has memory to spare, and the host and port in [redis] url.",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 _BURST_SECONDS = 2
 
 
-class Crowded(Exception):
+class TooManyRequestsError(Exception):
     """Refused at once, where waiting would hold a thread."""
 
 
@@ -47,7 +47,7 @@ class Turns:
     @contextmanager
     def take(self, key: Hashable) -> Iterator[None]:
         if not self._places.acquire(blocking=False):
-            raise Crowded
+            raise TooManyRequestsError
         with self._changed:
             self._changed.wait_for(lambda: key not in self._taken)
             self._taken.add(key)

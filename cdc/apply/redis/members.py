@@ -11,7 +11,7 @@ from cdc.apply.consume import Batch, Consumer
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import DeleteConsumerSpec
 from cdc.config.declarations import Pipeline
-from cdc.job import Job
+from cdc.worker import Worker
 
 _PAGE_SIZE = 1000
 _JAVA_STRING = b"\xac\xed\x00\x05t"  # then two bytes of length, and the text
@@ -33,8 +33,8 @@ _DECODERS: dict[str, Callable[[bytes], bytes]] = {
 class MemberDeleter(Consumer):
     """Each message names a set. Nothing is announced: a session's key is a secret."""
 
-    def __init__(self, spec: DeleteConsumerSpec, pipeline: Pipeline, job: Job) -> None:
-        super().__init__(spec, pipeline, job)
+    def __init__(self, spec: DeleteConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
+        super().__init__(spec, pipeline, worker)
         self._spec = spec
         self._client = RedisClient(pipeline.settings.redis)
 
@@ -62,7 +62,7 @@ class MemberDeleter(Consumer):
         """Returns why some member was left, if one was."""
         problem, cursor = None, None
         while cursor != 0:
-            self.job.sleep(0)
+            self.worker.sleep(0)
             cursor, members = client.sscan(name, cursor or 0, count=_PAGE_SIZE)
             keys: dict[bytes, Sequence[bytes]] = {}
             for member in members:

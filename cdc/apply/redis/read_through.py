@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cdc.apply.redis.target import RedisTarget
-from cdc.apply.views.source import QueryFailed
+from cdc.apply.views.query import QueryFailedError
 from cdc.apply.views.target import Entry, Rejected, Render
 from cdc.apply.views.view import View, is_canonical
-from cdc.errors import CdcError, Outage
+from cdc.errors import CdcError, OutageError
 
 
 class Answer(NamedTuple):
@@ -40,14 +40,14 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
         if store:
             view.claimant.hold()
             list(view.in_parts([key], lambda keys: [target.store(keys, read)], unfit))
-    except Outage as outage:
+    except OutageError as outage:
         if outage.server != "redis":
             raise
     if not (answers or unfit):
         list(view.in_parts([key], lambda keys: [read(target.render)], unfit))
     if not unfit:
         return answers[0]
-    with suppress(QueryFailed):  # the column cannot even hold this key
+    with suppress(QueryFailedError):  # the column cannot even hold this key
         if source.keys.existing([key]):
             raise CdcError(f"That key has rows, and cannot have an entry: {unfit[key]}")
     return Answer(nothing, False)

@@ -8,10 +8,10 @@ from typing import TypeVar
 from cdc.apply.redis.read_through import Answer, read_through
 from cdc.apply.redis.spec import RedisViewSpec
 from cdc.apply.redis.target import RedisTarget
-from cdc.apply.views.source import MissingTable, QueryFailed
+from cdc.apply.views.query import MissingTableError, QueryFailedError
 from cdc.apply.views.view import View
 from cdc.config.declarations import Pipeline
-from cdc.errors import Outage
+from cdc.errors import OutageError
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Readers:
             try:
                 # Another reader, of any edge, may have just loaded it.
                 stored = view.target.client.get([self._spec.redis.fill(key)])[0] if use_redis else None
-            except Outage:
+            except OutageError:
                 return read_through(view, key, store=False)
             return read_through(view, key, store=use_redis) if stored is None else Answer(stored, True)
 
@@ -62,8 +62,12 @@ class Readers:
             view, was_idle = View(self._spec, self._pipeline), False
         try:
             return work(view)
-        except Outage as outage:
-            if not was_idle or outage.server != "mysql" or isinstance(outage, MissingTable | QueryFailed):
+        except OutageError as outage:
+            if (
+                not was_idle
+                or outage.server != "mysql"
+                or isinstance(outage, MissingTableError | QueryFailedError)
+            ):
                 raise
             return work(view)  # MySQL closes connections that have been idle for long
         finally:

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import falcon
 
 from cdc.apply.consume import MAX_KEY_BYTES
-from cdc.apply.redis.limits import Allowance, Crowded, Turns
+from cdc.apply.redis.limits import Allowance, TooManyRequestsError, Turns
 from cdc.apply.redis.spec import RedisViewSpec
 from cdc.apply.token import has_token
 from cdc.config.address import is_loopback
@@ -71,7 +71,7 @@ class _Views:
             action(request, response, name)
         except _Refusal as refusal:
             response.status, response.text = refusal.status, refusal.text
-        except Crowded:
+        except TooManyRequestsError:
             response.status, response.text = 503, "Too many requests are under way. Ask again."
         except CdcError as error:
             response.status, response.text = 502, error.message
@@ -96,7 +96,7 @@ class _Views:
         try:
             with self._turns.take((name, key)):
                 value, is_real = self._readers_of(name).read(key, request.get_param("redis") != "0")
-        except Crowded:
+        except TooManyRequestsError:
             allowance.refund(cost)
             raise
         if is_real:

@@ -11,11 +11,11 @@ from cdc.apply.views.spec import ViewSpec
 from cdc.config.declarations import ChangeFilter, ConsumerSpec, ListenerSpec, Pipeline
 from cdc.config.model import OneOrMore, Seconds
 from cdc.config.template import split_template
-from cdc.job import Job
+from cdc.worker import Worker
 
 if TYPE_CHECKING:
     from cdc.apply.redis.target import RedisTarget
-    from cdc.apply.views.source import Source
+    from cdc.apply.views.query import ViewQuery
 
 
 class RedisViewSpec(ViewSpec):
@@ -41,7 +41,7 @@ class RedisViewSpec(ViewSpec):
     def _entries_depend_on(self) -> tuple[object, ...]:
         return *super()._entries_depend_on(), self.redis.fill("{}"), self.shape, self.ttl, self.on_demand
 
-    def open_target(self, pipeline: Pipeline, source: "Source") -> "RedisTarget":
+    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "RedisTarget":
         from cdc.apply.redis.target import RedisTarget
 
         return RedisTarget(self, pipeline, source.field_names)
@@ -93,11 +93,11 @@ class DeleteConsumerSpec(RedisConsumerSpec):
     def bodies(self) -> tuple[str, ...]:
         return self.delete
 
-    def run(self, pipeline: Pipeline, job: Job) -> None:
+    def run(self, pipeline: Pipeline, worker: Worker) -> None:
         from cdc.apply.redis.deleter import Deleter
         from cdc.apply.redis.members import MemberDeleter
 
-        (MemberDeleter if self.members else Deleter)(self, pipeline, job).run()
+        (MemberDeleter if self.members else Deleter)(self, pipeline, worker).run()
 
 
 class PublishConsumerSpec(RedisConsumerSpec):
@@ -107,7 +107,7 @@ class PublishConsumerSpec(RedisConsumerSpec):
     def bodies(self) -> tuple[str, ...]:
         return self.body
 
-    def run(self, pipeline: Pipeline, job: Job) -> None:
+    def run(self, pipeline: Pipeline, worker: Worker) -> None:
         from cdc.apply.redis.announcer import Announcer
 
-        Announcer(self, pipeline, job).run()
+        Announcer(self, pipeline, worker).run()

@@ -11,23 +11,23 @@ import structlog
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import RedisViewSpec
-from cdc.apply.views.found import Found
 from cdc.apply.views.json_rows import json_cells, json_objects, plain_texts
 from cdc.apply.views.paging import paged
+from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.spec import views_of
 from cdc.apply.views.target import (
     Claim,
     Entry,
+    InvalidEntryError,
     Loss,
     Outcome,
     Read,
     Rejected,
     Target,
-    Unfit,
     key_by_key,
 )
 from cdc.config.declarations import Pipeline
-from cdc.errors import Failure
+from cdc.errors import WorkerFailedError
 
 log = structlog.get_logger()
 
@@ -78,7 +78,7 @@ class RedisTarget(Target):
             raise spec.error(f'selects {len(fields)} columns; shape = "value" needs one.')
         self.client.run_ids()
 
-    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+    def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
         rows: Sequence[Entry]
         if self.holds_json:
             rows = json_objects({name: json_cells(column) for name, column in found.columns.items()})
@@ -90,7 +90,9 @@ class RedisTarget(Target):
         if self.spec.shape == "rows":
             return b"[%b]" % b",".join(rows)
         if len(rows) > 1:
-            raise Unfit(f'the query gave {len(rows)} rows, and shape = "{self.spec.shape}" holds one')
+            raise InvalidEntryError(
+                f'the query gave {len(rows)} rows, and shape = "{self.spec.shape}" holds one'
+            )
         return rows[0] if rows else None
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
@@ -106,7 +108,7 @@ class RedisTarget(Target):
         token = fencing.take_token(self.client, names)
         try:
             values = {name_of(key): entry for key, entry in read(self.render).items()}
-        except Failure:
+        except WorkerFailedError:
             fencing.write(self.client, token, names, {}, None, self._author)
             raise
         lost = fencing.write(self.client, token, names, values, self.spec.ttl, self._author)

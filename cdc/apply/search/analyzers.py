@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cdc.apply.search.client import Forbidden, Refusal, SearchClient
+from cdc.apply.search.client import ForbiddenError, Refusal, SearchClient
 from cdc.apply.search.scratch import flat_settings, scratch_index
 from cdc.apply.search.spec import SearchViewSpec
 
@@ -12,7 +12,7 @@ def has_analyzer(client: SearchClient, spec: SearchViewSpec, analyzer: str) -> b
         return True
     try:
         return bool(client.request("POST", "/_analyze", {"analyzer": analyzer, "text": "a"}, absent=[400]))
-    except Forbidden:
+    except ForbiddenError:
         pass  # with no index, it takes a cluster privilege that `monitor` does not include
     try:
         with scratch_index(

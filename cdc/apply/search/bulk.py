@@ -9,7 +9,7 @@ import msgspec
 from cdc.apply.search.client import Refusal, SearchClient
 from cdc.apply.search.refusals import refused_field, without_values
 from cdc.apply.views.json_rows import encoded
-from cdc.apply.views.target import Busy, Entry, Outcome
+from cdc.apply.views.target import BusyError, Entry, Outcome
 
 _MAX_ID_BYTES = 512
 _MAX_REQUEST_BYTES = 5 << 20
@@ -106,7 +106,7 @@ class Bulk:
                 self.stored_versions[key] = max(int(stored[1]), self.stored_versions.get(key, 0))
             return
         failure = self._client.failure(status, without_values(error, self._names))
-        if isinstance(failure, Busy):
+        if isinstance(failure, BusyError):
             self.outcome.again.add(key)
             self.outcome.busy = failure
         elif isinstance(failure, Refusal):

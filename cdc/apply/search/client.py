@@ -8,9 +8,9 @@ import httpx
 import msgspec
 
 from cdc.apply.http.client import describe_failure, is_certificate_failure, open_client
-from cdc.apply.views.target import Busy
+from cdc.apply.views.target import BusyError
 from cdc.config.settings import ElasticsearchSettings
-from cdc.errors import CdcError, ConfigError, Outage
+from cdc.errors import CdcError, ConfigError, OutageError
 
 _TIMEOUT_SECONDS = 60
 # The index is there or will be, and takes no writes for now: a full disk, a closed index, no shard.
@@ -27,11 +27,11 @@ class Refusal(ConfigError):
         super().__init__(self.reason, "Check the view's `index`, `mapping` and `settings`.")
 
 
-class Forbidden(ConfigError):
+class ForbiddenError(ConfigError):
     """The account lacks a privilege."""
 
 
-class UnreadableReply(ConfigError):
+class UnreadableReplyError(ConfigError):
     """It is not the JSON that was expected."""
 
 
@@ -142,9 +142,9 @@ class SearchClient:
         if refusal.kind in _PASSING or status >= 500 or status in (404, 408):
             return self._away(f"answered {status}: {_explained(error)}")
         if status == 429:
-            return Busy(f"{self.name} is overloaded, and asks for a pause (429).")
+            return BusyError(f"{self.name} is overloaded, and asks for a pause (429).")
         if status in (401, 403):
-            return (Forbidden if status == 403 else ConfigError)(
+            return (ForbiddenError if status == 403 else ConfigError)(
                 refusal.reason,
                 "Check the user and password in [elasticsearch] url, or `api_key`. The account needs "
                 "`manage`, `read` and `write` on INDEX*. On the cluster it needs `monitor`, "
@@ -152,15 +152,15 @@ class SearchClient:
             )
         return refusal
 
-    def _away(self, problem: str) -> Outage:
-        return Outage(
+    def _away(self, problem: str) -> OutageError:
+        return OutageError(
             "elasticsearch",
             f"{self.name} {problem.rstrip('.')}.",
             "Check that it is running and has disk to spare, and the host and port in [elasticsearch] url.",
         )
 
-    def _wrong_server(self) -> UnreadableReply:
-        return UnreadableReply(
+    def _wrong_server(self) -> UnreadableReplyError:
+        return UnreadableReplyError(
             f"{self.name} does not answer as Elasticsearch or OpenSearch does.",
             "Check the host, port and path in [elasticsearch] url.",
         )

@@ -24,8 +24,8 @@ from cdc.apply.search.mapping import (
 from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.search.values import Fitter, parsed_json
-from cdc.apply.views.found import Found, is_plain_text, typed
 from cdc.apply.views.json_rows import NULL, Cells, encoded, json_cells, json_objects, plain_texts
+from cdc.apply.views.query_result import QueryResult, is_plain_text, typed
 from cdc.apply.views.target import Entry, Rejected
 from cdc.mysql.results import Column
 
@@ -71,7 +71,7 @@ class Documents:
         others = (path for path, field in fields.items() if type_of(field) not in takes_text)
         self._typed_attributes = {each for path in others for each in parents(path)} & spec.attributes.keys()
 
-    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+    def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
         spec, selection = self._spec, self._selection
         selection.note_read(found)
         columns = {
@@ -161,7 +161,9 @@ def _as_numbers(cells: Cells) -> Cells:
     return Cells([text[1:-1] if _quoted_long(text) else text for text in cells.whole()])
 
 
-def _add_attributes(spec: SearchViewSpec, found: Found, fields: dict[str, Cells]) -> dict[int, set[str]]:
+def _add_attributes(
+    spec: SearchViewSpec, found: QueryResult, fields: dict[str, Cells]
+) -> dict[int, set[str]]:
     """Returns the fields that rows must go without."""
     left_out: dict[int, set[str]] = defaultdict(set)
     for name, source in spec.attributes.items():
@@ -188,7 +190,7 @@ def _texts(column: Column) -> list[bytes | None]:
     return column.raw if is_plain_text(column) else plain_texts(column)
 
 
-def _one_for_each_key(found: Found, rows: list[bytes], rejected: Rejected) -> dict[str, Entry]:
+def _one_for_each_key(found: QueryResult, rows: list[bytes], rejected: Rejected) -> dict[str, Entry]:
     by_key = dict(zip(found.keys, rows, strict=True))
     entries = dict(zip(found.asked, map(by_key.get, found.asked), strict=True))
     if len(by_key) < len(rows):

@@ -10,7 +10,7 @@ import falcon
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.token import has_token
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError, Outage
+from cdc.errors import CdcError, OutageError
 
 if TYPE_CHECKING:
     from cdc.apply.views.view import View
@@ -55,7 +55,7 @@ class _Manager:
         try:
             return 200, " ".join(self._act_on(spec) for spec in specs)
         except CdcError as error:
-            return 503 if isinstance(error, Outage) else 500, error.message
+            return 503 if isinstance(error, OutageError) else 500, error.message
         finally:
             self._running.release()
 

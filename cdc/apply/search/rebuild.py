@@ -17,7 +17,7 @@ from cdc.errors import CdcError, UsageError
 _RUNNING_SEARCHES_SECONDS = 2  # deleting the old index would fail those that began on it
 
 
-class WorseIndex(CdcError):
+class LostDocumentError(CdcError):
     """The new index refuses a document that the live one has."""
 
 
@@ -49,7 +49,7 @@ class Rebuild:
     def note_rejections(self, rejected: Rejected) -> None:
         """Raise if search would lose a document that it has now."""
         if lost := next(iter(self._target.fetch(list(rejected))), None):
-            raise WorseIndex(
+            raise LostDocumentError(
                 f"The new index refuses the document {lost}, which the live one has: {rejected[lost]}",
                 "The live index is untouched. Correct the view's `mapping`, and rebuild again.",
             )

@@ -11,10 +11,10 @@ from sqlglot import exp
 
 from cdc.apply.search.instants import TWIN_PREFIX, Rewriting, is_local_time, with_outer_twins
 from cdc.apply.search.lineage import Lineage, Origin, function_name
-from cdc.apply.views.found import Found, is_plain_text
-from cdc.apply.views.source import Source
+from cdc.apply.views.query import ViewQuery
+from cdc.apply.views.query_result import QueryResult, is_plain_text
 from cdc.apply.views.sql import Query
-from cdc.binlog.shape import GEOMETRIES
+from cdc.binlog.table_schema import GEOMETRIES
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.results import Column
 
@@ -25,7 +25,7 @@ _KEPT_SECONDS = 5
 
 
 class Selection:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ViewQuery) -> None:
         self._source = source
         self._query = source.query  # as declared
         self._tree = self._query.syntax_tree()
@@ -61,7 +61,7 @@ class Selection:
         self._described_at = time.monotonic()
         return True
 
-    def note_read(self, found: Found) -> None:
+    def note_read(self, found: QueryResult) -> None:
         """Rows of other types than the last ones end the life of the description."""
         types = [column.type for column in found.columns.values()]
         if self._types_read not in (None, types):

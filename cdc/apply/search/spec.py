@@ -11,7 +11,7 @@ from cdc.config.model import OneOrMore
 
 if TYPE_CHECKING:
     from cdc.apply.search.target import SearchTarget
-    from cdc.apply.views.source import Source
+    from cdc.apply.views.query import ViewQuery
 
 
 def _check_index_name(name: str) -> str:
@@ -39,7 +39,7 @@ class SearchViewSpec(ViewSpec):
     def _entries_depend_on(self) -> tuple[object, ...]:
         return *super()._entries_depend_on(), self.numbers, self.attributes
 
-    def open_target(self, pipeline: Pipeline, source: "Source") -> "SearchTarget":
+    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "SearchTarget":
         from cdc.apply.search.target import SearchTarget
 
         return SearchTarget(self, pipeline.settings.elasticsearch, source)

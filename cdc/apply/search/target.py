@@ -15,21 +15,21 @@ from typing import Any
 import msgspec
 
 from cdc.apply.search.bulk import Bulk
-from cdc.apply.search.client import Refusal, SearchClient, UnreadableReply
+from cdc.apply.search.client import Refusal, SearchClient, UnreadableReplyError
 from cdc.apply.search.comparable import obstacle_to_verify, require_no_routing
 from cdc.apply.search.documents import Documents
 from cdc.apply.search.index import Index, create_index, unmapped_fields
 from cdc.apply.search.mapping import INTEGER_BITS, by_path
 from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.found import Found
 from cdc.apply.views.paging import PAGE_SIZE, paged
-from cdc.apply.views.source import Source
+from cdc.apply.views.query import ViewQuery
+from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.table_keys import Run
 from cdc.apply.views.target import Claim, Entry, Loss, Outcome, Read, Rejected, Target
 from cdc.apply.views.view import require_fields
 from cdc.config.settings import ElasticsearchSettings
-from cdc.errors import CdcError, Outage
+from cdc.errors import CdcError, OutageError
 from cdc.mysql.server import clock_micros
 
 _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
@@ -61,7 +61,7 @@ class SearchTarget(Target):
     is_shared = False
     takes_spans = True
 
-    def __init__(self, spec: SearchViewSpec, settings: ElasticsearchSettings, source: Source) -> None:
+    def __init__(self, spec: SearchViewSpec, settings: ElasticsearchSettings, source: ViewQuery) -> None:
         self.spec = spec
         self.client = SearchClient(settings)
         self.rebuild_alias = f"{spec.index}-cdc-rebuild"
@@ -89,7 +89,7 @@ class SearchTarget(Target):
         self.look()
         self._prepare()
 
-    def try_sample(self, found: Found) -> None:
+    def try_sample(self, found: QueryResult) -> None:
         from cdc.apply.search.trial import Trial
 
         Trial(self.client, self.spec, self._selection, self.index).run(found, self._documents_for(self.index))
@@ -107,7 +107,7 @@ class SearchTarget(Target):
             self.look()
         self._prepare()
 
-    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+    def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
         return self._documents_for(self.index).render(found, rejected)
 
     def _documents_for(self, index: Index | None) -> Documents:
@@ -177,7 +177,7 @@ class SearchTarget(Target):
             create_index(self.client, self.spec, self.spec.index)
             self.look()
         if self.index is None:
-            raise Outage(
+            raise OutageError(
                 "elasticsearch", f"The index `{self.spec.index}` was deleted as soon as it was made."
             )
         return self.index
@@ -224,7 +224,7 @@ class SearchTarget(Target):
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         try:
             return {each._id: bytes(each._source) for each in self._get(keys) if each._source}
-        except UnreadableReply:
+        except UnreadableReplyError:
             # A document is kept as it came, and another writer's may hold a comment, or half a character.
             if len(keys) == 1:
                 return {keys[0]: b"a document that is not valid JSON"}
@@ -308,7 +308,7 @@ class SearchTarget(Target):
             return False
         try:
             differs = self._documents_for(index).fits_more_than_dates() or self._selection.is_rewritten
-        except Outage:  # the table of an optional view may not exist
+        except OutageError:  # the table of an optional view may not exist
             return False
         self._has_weighed_refit = not differs
         return differs

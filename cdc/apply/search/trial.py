@@ -13,7 +13,7 @@ from pymysql.constants import FIELD_TYPE
 
 from cdc.apply.search.analyzers import with_analyzers
 from cdc.apply.search.bulk import Bulk
-from cdc.apply.search.client import Forbidden, Refusal, SearchClient
+from cdc.apply.search.client import ForbiddenError, Refusal, SearchClient
 from cdc.apply.search.documents import Documents
 from cdc.apply.search.index import Index, new_mapping, new_settings
 from cdc.apply.search.mapping import INTEGER_BITS, Fields, as_properties, type_of
@@ -21,7 +21,7 @@ from cdc.apply.search.scratch import scratch_index
 from cdc.apply.search.selection import Selection
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.search.values import parsed_json
-from cdc.apply.views.found import INTEGER_TYPES, Found
+from cdc.apply.views.query_result import INTEGER_TYPES, QueryResult
 from cdc.apply.views.target import Rejected
 from cdc.mysql.results import Column
 
@@ -55,7 +55,7 @@ class Trial:
         self._client, self._spec, self._selection, self._index = client, spec, selection, index
         self._stands_for = {twin: name for name, twin in selection.twins.items()}
 
-    def run(self, found: Found, documents: Documents) -> None:
+    def run(self, found: QueryResult, documents: Documents) -> None:
         """Raises if a column gives no value that its field takes."""
         faults: dict[str, str] = {}  # by field
         entries: dict[str, bytes] = {}
@@ -84,7 +84,7 @@ class Trial:
                 f"view's `mapping`{how}.",
             )
 
-    def _parts(self, sample: Found, documents: Documents) -> Iterator[tuple[str, Found]]:
+    def _parts(self, sample: QueryResult, documents: Documents) -> Iterator[tuple[str, QueryResult]]:
         """The columns of each field, under keys that no other part has."""
         parts: dict[str, dict[str, Column]] = defaultdict(dict)
         for name, column in sample.columns.items():
@@ -92,9 +92,9 @@ class Trial:
             parts[documents.holder_of(owner) or owner][name] = column
         for number, (name, columns) in enumerate(parts.items()):
             keys = [f"{number}-{key}" for key in sample.keys]
-            yield name, Found(keys, keys, columns)
+            yield name, QueryResult(keys, keys, columns)
 
-    def _sample(self, found: Found) -> Found:
+    def _sample(self, found: QueryResult) -> QueryResult:
         """The first rows, with a made-up value in each column that has none."""
         count = min(len(next(iter(found.columns.values())).raw), _MOST_ROWS) or 1
         columns = {}
@@ -105,7 +105,7 @@ class Trial:
                 raw = [next(real, self._typical(self._stands_for.get(name, name), column))] * count
             columns[name] = column._replace(raw=raw, has_nulls=None in raw)
         keys = [str(row) for row in range(count)]
-        return Found(keys, keys, columns)
+        return QueryResult(keys, keys, columns)
 
     def _typical(self, name: str, column: Column) -> bytes | None:
         """None where the type says nothing of the values, as for text."""
@@ -141,7 +141,7 @@ class Trial:
                     bulk = Bulk(client, 1, {}, documents.names, **no_pipeline)
                     bulk.write(path, entries)
                     return bulk
-            except Forbidden as refusal:
+            except ForbiddenError as refusal:
                 if path:  # it may make an index, and may not write
                     raise
                 reason = refusal.message

@@ -18,7 +18,7 @@ from cdc.state.opening import stored_checkpoint
 _TRUSTED_SECONDS = 2
 
 
-class Claimed(ConfigError):
+class ClaimedError(ConfigError):
     """The target is another view's."""
 
 
@@ -96,9 +96,9 @@ class Claimant:
             return is_leased(self._database, self._pipeline.settings)
         return checkpoint.predates_claims or (checkpoint.pipeline_id is None and bool(checkpoint.listeners))
 
-    def _refusal(self, holds: str) -> Claimed:
+    def _refusal(self, holds: str) -> ClaimedError:
         spec = self._spec
-        return Claimed(
+        return ClaimedError(
             f"{spec.origin} writes to {spec.destination()}, which {holds}.",
             f"Give this view a place of its own. To take that one over, stop its holder and run "
             f"`cdc sync {spec.name} --adopt`, which removes what this view would not write.",

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from cdc.apply.views.view import View
-from cdc.broker.link import Link
+from cdc.broker.link import Connection
 from cdc.broker.topology import Topology
 from cdc.errors import CdcError
 from cdc.mysql.server import Server, log_end
@@ -23,7 +23,7 @@ def wait_for_changes_in_flight(view: View) -> bool:
     """
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     # Verifying needs neither broker nor checkpoint: without them, time alone tells a lasting difference.
-    with suppress(CdcError), Link(view.pipeline.settings.rabbitmq, f"verify {view.spec.name}") as link:
+    with suppress(CdcError), Connection(view.pipeline.settings.rabbitmq, f"verify {view.spec.name}") as link:
         topology = Topology(link, view.pipeline)
 
         def queues() -> list[tuple[int, int]]:
@@ -34,7 +34,7 @@ def wait_for_changes_in_flight(view: View) -> bool:
         with suppress(CdcError):
             _wait_for_capture(view, deadline)
         while any(ready for ready, _ in queues()) and time.monotonic() < deadline:
-            view.job.sleep(_POLL_SECONDS)
+            view.worker.sleep(_POLL_SECONDS)
     return True
 
 
@@ -48,4 +48,4 @@ def _wait_for_capture(view: View, deadline: float) -> None:
             position, moved_at = checkpoint.position, time.monotonic()
         if time.monotonic() > min(deadline, moved_at + patience):
             return
-        view.job.sleep(_POLL_SECONDS)
+        view.worker.sleep(_POLL_SECONDS)

@@ -12,10 +12,10 @@ from itertools import chain
 from typing import TypeVar
 
 from cdc.apply.views.paging import KEY_SECONDS
-from cdc.apply.views.source import PageOverrun, QueryFailed, Source
+from cdc.apply.views.query import PageOverrunError, QueryFailedError, ViewQuery
 from cdc.apply.views.table_keys import Span, TableKeys
 from cdc.apply.views.target import Rejected
-from cdc.job import beat
+from cdc.worker import beat
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _NEIGHBOURS_TRIED = 20
 class Isolation:
     """`values` are those of the column that keys come from. `trial` asks about some, and changes nothing."""
 
-    def __init__(self, source: Source, values: TableKeys, trial: Callable[[list[str]], object]) -> None:
+    def __init__(self, source: ViewQuery, values: TableKeys, trial: Callable[[list[str]], object]) -> None:
         self._source, self._values, self._trial = source, values, trial
         self._witness: list[str] = []  # the last that worked
 
@@ -39,14 +39,14 @@ class Isolation:
             beat()
             try:
                 yield from work(part)
-            except QueryFailed as failure:
+            except QueryFailedError as failure:
                 if part is keys:
                     self._source.field_names()  # if this fails too, no key is to blame
                     if isinstance(keys, Span):
                         part = keys = self._values.within(keys)
                 if len(part) == 1:
                     yield from self._alone(part[0], keys, work, failure, rejected)
-                elif isinstance(failure, PageOverrun):
+                elif isinstance(failure, PageOverrunError):
                     # What is still to do was cut before this was known.
                     rest = list(chain(part, *reversed(parts)))
                     parts = _cut(rest, min(self._source.page_size.keys, len(part) // 2))
@@ -58,36 +58,36 @@ class Isolation:
         key: str,
         neighbours: Sequence[str],
         work: Callable[[list[str]], Iterable[T]],
-        failure: QueryFailed,
+        failure: QueryFailedError,
         rejected: Rejected,
     ) -> Iterator[T]:
         with self._source.patiently():
             self._require_witness(key, neighbours, failure)
             try:
                 yield from work([key])
-            except QueryFailed as again:
+            except QueryFailedError as again:
                 self._require_witness(key, neighbours, again)
                 rejected[key] = f"it {again.problem}"
 
-    def _require_witness(self, key: str, neighbours: Sequence[str], failure: QueryFailed) -> None:
+    def _require_witness(self, key: str, neighbours: Sequence[str], failure: QueryFailedError) -> None:
         """Raise unless the query works for another key that has a row, or there is no such key."""
         deadline, tried = time.monotonic() + KEY_SECONDS, {key}
         for other in self._candidates(neighbours):
             if other not in tried and time.monotonic() < deadline:
                 tried.add(other)
                 beat()
-                with suppress(QueryFailed):
+                with suppress(QueryFailedError):
                     self._trial([other])
                     self._witness = [other]
                     return
         if len(tried) > 1:
             problem = f"{failure.problem.rstrip('.')}. That is so for the key {key!r}, and each other tried."
-            raise QueryFailed(self._source.spec, problem, failure.hint)
+            raise QueryFailedError(self._source.spec, problem, failure.hint)
 
     def _candidates(self, neighbours: Sequence[str]) -> Iterator[str]:
         yield from self._values.existing(self._witness)
         yield from self._values.spread()
-        with suppress(QueryFailed):  # one of them may be no value that the column can hold
+        with suppress(QueryFailedError):  # one of them may be no value that the column can hold
             yield from self._values.existing(
                 random.sample(neighbours, min(len(neighbours), _NEIGHBOURS_TRIED))
             )

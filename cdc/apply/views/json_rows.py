@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from pymysql.constants import FIELD_TYPE
 
-from cdc.apply.views.found import INTEGER_TYPES, is_plain_text, typed
+from cdc.apply.views.query_result import INTEGER_TYPES, is_plain_text, typed
 from cdc.mysql.results import Column
 
 NULL = b"null"

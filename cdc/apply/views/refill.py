@@ -20,8 +20,8 @@ from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
-from cdc.job import Job
-from cdc.message import FIRST_START, REPAIR_HEADER, Message, Route
+from cdc.record import FIRST_START, REPAIR_HEADER, Destination, Record
+from cdc.worker import Worker
 
 log = structlog.get_logger()
 
@@ -30,9 +30,9 @@ _FILL_ONLY_HEADER = "x-cdc-fill-only"
 _LONG_PASS_SECONDS = 60
 
 
-def refill_request(spec: ViewSpec, loss: Loss) -> Message:
+def refill_request(spec: ViewSpec, loss: Loss) -> Record:
     headers = ((REPAIR_HEADER, loss.reason), (_FILL_ONLY_HEADER, not loss.leaves_extras))
-    return Route("", spec.repair_queue(), headers=headers), b"", uuid.uuid4().hex
+    return Record(Destination(spec.repair_queue()), b"", uuid.uuid4().hex, headers=headers)
 
 
 def dead_letters(spec: ViewSpec, rejected: Rejected) -> list[DeadLetter]:
@@ -52,8 +52,8 @@ def dead_letters(spec: ViewSpec, rejected: Rejected) -> list[DeadLetter]:
 class Refiller(Consumer):
     linger_seconds = 0.2  # one event often brings several requests, and a pass can take minutes
 
-    def __init__(self, spec: ViewSpec, pipeline: Pipeline, job: Job, is_adopted: bool) -> None:
-        super().__init__(spec, pipeline, job)
+    def __init__(self, spec: ViewSpec, pipeline: Pipeline, worker: Worker, is_adopted: bool) -> None:
+        super().__init__(spec, pipeline, worker)
         self.queues = [spec.repair_queue()]
         self._spec = spec
         self._is_adopted = is_adopted
@@ -69,7 +69,7 @@ class Refiller(Consumer):
         losses = [loss for delivery in batch.deliveries if (loss := self._loss_told_by(delivery))]
         remove_extras = any(loss.leaves_extras for loss in losses)
         started = time.monotonic()
-        with View(self._spec, self.pipeline, self.job) as view:
+        with View(self._spec, self.pipeline, self.worker) as view:
             if not losses or (not remove_extras and view.is_idle()):
                 return
             in_hand, after = self._interrupted
@@ -81,7 +81,7 @@ class Refiller(Consumer):
                 self.park(dead_letters(self._spec, step.rejected))
                 self._interrupted = in_hand, step.resume_after
                 self._counts += step.counts
-                self.job.working()
+                self.worker.working()
                 metrics.KEYS.labels(self.name).inc(step.size)
         seconds = time.monotonic() - started
         if seconds > _LONG_PASS_SECONDS:
@@ -89,7 +89,7 @@ class Refiller(Consumer):
         metrics.REFILLS.labels(self.name).inc()
         counts = {fate: self._counts[fate] for fate in FATES}
         if counts["foreign"]:
-            self.job.report(left_alone(self.name, counts["foreign"]))
+            self.worker.report(left_alone(self.name, counts["foreign"]))
         log.info("filled", view=self.name, seconds=round(seconds, 1), **counts)
 
     def _loss_told_by(self, delivery: Delivery) -> Loss | None:

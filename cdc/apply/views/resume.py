@@ -10,7 +10,7 @@ from cdc.apply.views.sync import Step, sync
 from cdc.apply.views.view import View
 from cdc.errors import CdcError
 from cdc.state.folder import FolderStore, state_folder
-from cdc.state.store import DamagedState, Document
+from cdc.state.store import DamagedStateError, Document
 
 log = structlog.get_logger()
 
@@ -57,7 +57,7 @@ class ResumableSync:
     def _load(self) -> SyncProgress | None:
         try:
             saved = self._store.load(self._name, SyncProgress)
-        except DamagedState:
+        except DamagedStateError:
             log.warning("starting from the beginning", damaged=self._store.describe(self._name))
             return None
         if saved and saved.declaration == self._declaration and saved.witness is not None:

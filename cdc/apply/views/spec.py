@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cdc.config.declarations import BrokerName, ConsumerSpec, ListenerSpec, Pipeline, Table, TablePattern
+from cdc.config.declarations import BrokerName, ConsumerSpec, ListenerSpec, Pipeline, TableName, TablePattern
 from cdc.config.model import Model, OneOrMore
 from cdc.errors import ConfigError
-from cdc.job import Job
+from cdc.worker import Worker
 
 if TYPE_CHECKING:
-    from cdc.apply.views.source import Source
+    from cdc.apply.views.query import ViewQuery
     from cdc.apply.views.target import Target
 
 
-class AbsentTable(ConfigError):
+class AbsentTableError(ConfigError):
     """A mistake on a first start. Later it may be a restore under way, which is waited for."""
 
 
@@ -26,7 +26,7 @@ def _refuse_wildcard(table: TablePattern) -> TablePattern:
     return table
 
 
-OneTable = Annotated[Table, AfterValidator(_refuse_wildcard)]
+OneTable = Annotated[TableName, AfterValidator(_refuse_wildcard)]
 
 
 class Feed(Model):
@@ -75,7 +75,7 @@ class ViewSpec(ConsumerSpec, Feed):
         return self
 
     @abstractmethod
-    def open_target(self, pipeline: Pipeline, source: "Source") -> "Target":
+    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "Target":
         """Contacts no server yet."""
 
     @abstractmethod
@@ -134,10 +134,10 @@ class ViewSpec(ConsumerSpec, Feed):
         with View(self, pipeline) as view:
             view.probe()
 
-    def run(self, pipeline: Pipeline, job: Job) -> None:
+    def run(self, pipeline: Pipeline, worker: Worker) -> None:
         from cdc.apply.views.worker import ViewWorker
 
-        ViewWorker(self, pipeline, job).run()
+        ViewWorker(self, pipeline, worker).run()
 
 
 def views_of(pipeline: Pipeline) -> dict[str, ViewSpec]:

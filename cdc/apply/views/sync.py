@@ -76,7 +76,7 @@ def _remove(view: View, keys: list[str]) -> Backfilled:
 def unwalked_keys(view: View, stored: Iterable[list[str]], rate: float | None) -> Iterator[list[str]]:
     """Those of the stored keys that a walk of the table does not visit."""
     for page in paced(view, stored, rate):
-        view.job.sleep(0)
+        view.worker.sleep(0)
         yield page if view.target.on_demand else view.without_rows(page)
 
 
@@ -95,7 +95,7 @@ def in_lanes(
                     future.set_exception(error)
 
     # Not a ThreadPoolExecutor: a process could not exit while one of its threads waits for a frozen server.
-    lanes = [View(view.spec, view.pipeline, view.job, view.adopts) for _ in range(_LANES)]
+    lanes = [View(view.spec, view.pipeline, view.worker, view.adopts) for _ in range(_LANES)]
     for lane in lanes:
         lane.source.page_size = view.source.page_size  # which the walk goes by
     threads = [
@@ -113,13 +113,13 @@ def in_lanes(
         while running:
             yield running.popleft().result()
     except KeyboardInterrupt:
-        view.job.stopping.set()
+        view.worker.stopping.set()
         raise
     finally:
         for _ in threads:
             waiting.put(None)
         for thread in threads:
-            thread.join(0 if view.job.stopping.is_set() else None)
+            thread.join(0 if view.worker.stopping.is_set() else None)
 
 
 def paced(view: View, pages: Iterable[list[str]], rate: float | None) -> Iterator[list[str]]:
@@ -131,7 +131,7 @@ def paced(view: View, pages: Iterable[list[str]], rate: float | None) -> Iterato
     for page in pages:
         for start in range(0, len(page), size):
             part = page[start : start + size]
-            view.job.sleep(max(0, due - time.monotonic()))
+            view.worker.sleep(max(0, due - time.monotonic()))
             due = time.monotonic() + len(part) / rate
             yield part
 

@@ -8,7 +8,7 @@ from cdc.config.names import TablePattern
 from cdc.mysql.database import quote_name
 
 if TYPE_CHECKING:
-    from cdc.apply.views.source import Source
+    from cdc.apply.views.query import ViewQuery
 
 _SPREAD_POWERS = 20
 
@@ -32,7 +32,7 @@ def key_count(keys: Sequence[str]) -> int:
 class TableKeys:
     """The values of the view's key column, or of another that a join goes by."""
 
-    def __init__(self, source: "Source", table: TablePattern, column: str) -> None:
+    def __init__(self, source: "ViewQuery", table: TablePattern, column: str) -> None:
         self._source, self._column = source, (table, column)
         self._table = quote_name(table.database, table.table)
         self._key = f"{self._table}.{quote_name(column)}"

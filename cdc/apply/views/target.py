@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from cdc.apply.views.found import Found
 from cdc.apply.views.json_rows import exact_json
-from cdc.errors import OperatorNeeded, Outage
+from cdc.apply.views.query_result import QueryResult
+from cdc.errors import FatalError, OutageError
 
 T = TypeVar("T")
 
 Entry = bytes | None  # as it is stored; None is "no entry"
 Rejected = dict[str, str]  # keys that can never succeed as they are, with the reason
-Render = Callable[[Found, Rejected], dict[str, Entry]]
+Render = Callable[[QueryResult, Rejected], dict[str, Entry]]
 Read = Callable[[Render], Mapping[str, Entry]]
 
 
@@ -44,20 +44,20 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
             claim = msgspec.json.decode(stored, type=cls)
         except ValueError as error:
             hint = "Remove it, and the view records its claim anew."
-            raise OperatorNeeded(f"The claim in {place} cannot be read: {error}.", hint) from None
+            raise FatalError(f"The claim in {place} cannot be read: {error}.", hint) from None
         if claim.format > _CLAIM_FORMAT:
-            raise OperatorNeeded(
+            raise FatalError(
                 f"The claim in {place} has format {claim.format}; this release reads {_CLAIM_FORMAT}.",
                 "Run the release that wrote it, or a later one.",
             )
         return claim
 
 
-class Unfit(Exception):
+class InvalidEntryError(Exception):
     """A key's rows cannot be made into an entry. The text says why."""
 
 
-class Busy(Outage):
+class BusyError(OutageError):
     """The server asks for a pause. Even a one-off command waits for it."""
 
     SERVER = "a busy server"
@@ -70,7 +70,7 @@ class Busy(Outage):
 class Outcome:
     again: set[str] = field(default_factory=set)  # to be read afresh and written again
     rejected: Rejected = field(default_factory=dict)
-    busy: Busy | None = None
+    busy: BusyError | None = None
 
 
 class Loss(NamedTuple):
@@ -83,12 +83,12 @@ class Loss(NamedTuple):
 def key_by_key(
     rows_by_key: Mapping[str, list[T]], entry_of: Callable[[list[T]], Entry], rejected: Rejected
 ) -> dict[str, Entry]:
-    """`Target.render`, from a function that may raise `Unfit`."""
+    """`Target.render`, from a function that may raise `InvalidEntryError`."""
     entries = {}
     for key, rows in rows_by_key.items():
         try:
             entries[key] = entry_of(rows)
-        except Unfit as error:
+        except InvalidEntryError as error:
             rejected[key] = str(error)
     return entries
 
@@ -112,7 +112,7 @@ class Target(ABC):
         """Called before a read for `render`, outside `update`. It may change the source's query."""
 
     @abstractmethod
-    def render(self, found: Found, rejected: Rejected) -> dict[str, Entry]:
+    def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
         """The entry of each key that was asked for. One whose rows make none goes to `rejected`."""
 
     @abstractmethod
@@ -163,7 +163,7 @@ class Target(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def try_sample(self, found: Found) -> None:  # noqa: B027
+    def try_sample(self, found: QueryResult) -> None:  # noqa: B027
         """For `cdc check`: raise if these real rows show that every entry would be refused."""
 
     def require_comparable(self) -> None:  # noqa: B027

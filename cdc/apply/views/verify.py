@@ -42,7 +42,7 @@ class Verification:
             view.claimant.hold(adopt=view.adopts)
         suspects: Suspects = {}
         for page, comparison in self._comparisons():
-            view.job.sleep(0)
+            view.worker.sleep(0)
             self.checked += len(page)
             progress(self.checked)
             suspects |= comparison.differences
@@ -68,7 +68,7 @@ class Verification:
             yield page, comparison
         # Usually the walk has met every stored entry, and MySQL need not be asked about each again.
         for page in view.stored_keys():
-            view.job.sleep(0)
+            view.worker.sleep(0)
             tally.subtract(page)
         if not tally.is_even():
             doubtful = paged(key for page in view.stored_keys() for key in page if tally.doubts(key))
@@ -97,7 +97,7 @@ class Verification:
         # A batch in a worker's hands cannot be seen. While it goes on clearing suspects, keep waiting.
         quiet_since, quiet_looks = time.monotonic(), 0
         while suspects and (quiet_looks < _QUIET_LOOKS or time.monotonic() - quiet_since < _QUIET_SECONDS):
-            self._view.job.sleep(_LOOK_SECONDS)
+            self._view.worker.sleep(_LOOK_SECONDS)
             count, suspects = len(suspects), self._unchanged(suspects)
             quiet_looks += 1
             if len(suspects) < count:

@@ -9,14 +9,14 @@ from cdc.apply.views.claim import Claimant
 from cdc.apply.views.isolation import Isolation
 from cdc.apply.views.keys import KeyType
 from cdc.apply.views.paging import paged
-from cdc.apply.views.source import MissingTable, QueryFailed, Source
-from cdc.apply.views.spec import AbsentTable, Join, ViewSpec
+from cdc.apply.views.query import MissingTableError, QueryFailedError, ViewQuery
+from cdc.apply.views.spec import AbsentTableError, Join, ViewSpec
 from cdc.apply.views.table_keys import Run, Span
-from cdc.apply.views.target import Busy, Entry, Rejected, Render
+from cdc.apply.views.target import BusyError, Entry, Rejected, Render
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import CdcError, ConfigError
-from cdc.job import Job
+from cdc.worker import Worker
 
 # What a pass does with an entry. A foreign one is another program's, and stays though MySQL has none for it.
 FATES = ("written", "removed", "foreign")
@@ -31,14 +31,14 @@ class View:
     """Holds connections, which open on first use. One thread at a time may use it."""
 
     def __init__(
-        self, spec: ViewSpec, pipeline: Pipeline, job: Job | None = None, adopts: bool = False
+        self, spec: ViewSpec, pipeline: Pipeline, worker: Worker | None = None, adopts: bool = False
     ) -> None:
         """One that `adopts` takes the target from its holder, and every entry there for its own."""
         self.spec = spec
         self.pipeline = pipeline
-        self.job = job or Job(spec.name, threading.Event())
+        self.worker = worker or Worker(spec.name, threading.Event())
         self.adopts = adopts
-        self.source = source = Source(spec, pipeline.settings.mysql)
+        self.source = source = ViewQuery(spec, pipeline.settings.mysql)
         self.target = spec.open_target(pipeline, source)
         self.claimant = Claimant(spec, pipeline, source.database, self.target)
         self.in_parts = Isolation(source, source.keys, self.entries).in_parts
@@ -58,8 +58,8 @@ class View:
         if self.spec.optional:
             try:
                 self.source.field_names()
-            except (MissingTable, QueryFailed) as error:
-                return isinstance(error, MissingTable)
+            except (MissingTableError, QueryFailedError) as error:
+                return isinstance(error, MissingTableError)
         return False
 
     def probe(self) -> None:
@@ -78,9 +78,9 @@ class View:
             for condition in conditions:
                 next(source.keys.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
             unwatched = source.unwatched_tables()
-        except MissingTable as error:
-            raise AbsentTable(error.message, error.hint) from None
-        except QueryFailed as error:
+        except MissingTableError as error:
+            raise AbsentTableError(error.message, error.hint) from None
+        except QueryFailedError as error:
             raise ConfigError(error.message, error.hint) from None
         if unwatched:
             raise self.spec.error(
@@ -99,7 +99,7 @@ class View:
     ) -> dict[str, Entry]:
         """What the target should hold now. Keys whose rows make no entry go to `rejected`.
 
-        Raises `QueryFailed` if any of the keys fails the query: call it through `in_parts`.
+        Raises `QueryFailedError` if any of the keys fails the query: call it through `in_parts`.
         """
         entries: dict[str, Entry] = {}
         if not isinstance(keys, Run):
@@ -116,7 +116,9 @@ class View:
             raise
         except Exception as error:  # what one odd row sets off must hold up only its key
             problem = f"has rows that cannot be made into an entry ({type(error).__name__})."
-            raise QueryFailed(self.spec, problem, "Look at what the query gives for that key.") from error
+            raise QueryFailedError(
+                self.spec, problem, "Look at what the query gives for that key."
+            ) from error
         return entries
 
     def refresh(self, keys: Iterable[str]) -> Rejected:
@@ -199,14 +201,14 @@ class View:
             nonlocal pending
             self.claimant.hold()
             while pending:
-                self.job.sleep(0)
+                self.worker.sleep(0)
                 outcome = (self.target.update if fates is None else self.target.store)(pending, read)
                 rejected.update(outcome.rejected)
                 pending = list(outcome.again)
                 if outcome.busy:
                     raise outcome.busy
 
-        self.job.outlast_outages(attempt, lambda server: server == Busy.SERVER)
+        self.worker.outlast_outages(attempt, lambda server: server == BusyError.SERVER)
         return rejected
 
     def _spare_foreign(self, entries: dict[str, Entry], fates: dict[str, str]) -> None:

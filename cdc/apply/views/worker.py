@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from cdc.apply import metrics
 from cdc.apply.consume import Batch, Consumer
+from cdc.apply.views.query import MissingTableError
 from cdc.apply.views.refill import Refiller, dead_letters, refill_request
-from cdc.apply.views.source import MissingTable
 from cdc.apply.views.spec import ViewSpec
 from cdc.apply.views.target import Loss, Rejected
 from cdc.apply.views.view import View
@@ -16,8 +16,8 @@ from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
-from cdc.errors import Failure, Stopped
-from cdc.job import Job
+from cdc.errors import Stopped, WorkerFailedError
+from cdc.worker import Worker
 
 _LOSS_CHECK_SECONDS = 2
 _PAST_THE_SECOND = 0.02
@@ -25,23 +25,25 @@ _REFILL_STOP_SECONDS = 1
 
 
 class ViewWorker(Consumer):
-    def __init__(self, spec: ViewSpec, pipeline: Pipeline, job: Job) -> None:
-        super().__init__(spec, pipeline, job)
+    def __init__(self, spec: ViewSpec, pipeline: Pipeline, worker: Worker) -> None:
+        super().__init__(spec, pipeline, worker)
         self.queues.remove(spec.repair_queue())
         self._spec = spec
-        self._view = View(spec, pipeline, job)
+        self._view = View(spec, pipeline, worker)
         self._loss_checked_at = float("-inf")
         self._clock_read: str | None = None
         self._untold = [Loss("times passed while it was stopped", False)] if spec.refresh_at else []
-        self._refill_job = Job(f"{job.name}.refill")
-        self._refill_job.problems = job.problems
-        self._refill_thread = threading.Thread(target=self._refill, name=self._refill_job.name, daemon=True)
+        self._backfill_worker = Worker(f"{worker.name}.refill")
+        self._backfill_worker.problems = worker.problems
+        self._refill_thread = threading.Thread(
+            target=self._refill, name=self._backfill_worker.name, daemon=True
+        )
 
     def run(self) -> None:
         try:
             super().run()
         finally:
-            self._refill_job.stopping.set()
+            self._backfill_worker.stopping.set()
             if self._refill_thread.ident:
                 self._refill_thread.join(_REFILL_STOP_SECONDS)
             self._view.close()
@@ -79,8 +81,8 @@ class ViewWorker(Consumer):
             self._refill_thread.start()
         return pause
 
-    def failure_elsewhere(self) -> Failure | None:
-        return self._refill_job.failure
+    def failure_elsewhere(self) -> WorkerFailedError | None:
+        return self._backfill_worker.failure
 
     def _request_refills(self) -> None:
         if self._untold:
@@ -97,7 +99,7 @@ class ViewWorker(Consumer):
         dead: list[DeadLetter] = []
         try:
             self._refresh(source.keys.walk(source.due_between(earlier, later)), dead)
-        except MissingTable:
+        except MissingTableError:
             if not self._spec.optional:
                 raise
         self.park(dead)
@@ -110,14 +112,14 @@ class ViewWorker(Consumer):
             metrics.KEYS.labels(self.name).inc(len(page))
 
     def _refill(self) -> None:
-        job = self._refill_job
+        worker = self._backfill_worker
 
         def attempt() -> None:
-            with job.containing_faults():
-                Refiller(self._spec, self.pipeline, job, self._view.target.is_adopted).run()
+            with worker.containing_faults():
+                Refiller(self._spec, self.pipeline, worker, self._view.target.is_adopted).run()
 
         with suppress(Stopped):
-            job.outlast_outages(attempt)
+            worker.outlast_outages(attempt)
 
 
 def _canonical(

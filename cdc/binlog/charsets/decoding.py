@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from cdc.binlog.charsets.names import canonical_name
-from cdc.errors import UnreadableEvent
+from cdc.errors import UnreadableEventError
 from cdc.mysql.text import utf8, with_surrogates
 
 Decoder = Callable[[bytes], str]
@@ -66,7 +66,7 @@ def text_decoder(charset: str) -> Decoder:
         return _single_byte(charset)
     if charset in MULTI_BYTE_CODECS:
         return _multi_byte(charset)
-    raise UnreadableEvent(f"cdc does not know the character set {charset}.")
+    raise UnreadableEventError(f"cdc does not know the character set {charset}.")
 
 
 def by_codec(character: bytes, codec: str) -> str:

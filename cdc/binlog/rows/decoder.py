@@ -7,7 +7,7 @@ from copy import copy
 from threading import Lock
 from typing import ClassVar, NamedTuple, Self
 
-from cdc.binlog.cursor import Cursor, Malformed
+from cdc.binlog.cursor import Cursor, MalformedError
 from cdc.binlog.inflate import inflate
 from cdc.binlog.rows import stepwise
 from cdc.binlog.rows.fields import field_of
@@ -15,9 +15,9 @@ from cdc.binlog.rows.json import print_documents
 from cdc.binlog.rows.stepwise import DAMAGE, Image, Slot
 from cdc.binlog.rows.unrolled import ReadRows, unroll
 from cdc.binlog.rows.versioning import current_rows
-from cdc.binlog.shape import Column, Row, Shape
 from cdc.binlog.table_map import TableMap, Wire, mismatch
-from cdc.errors import UnreadableEvent
+from cdc.binlog.table_schema import Column, Row, TableSchema
+from cdc.errors import UnreadableEventError
 
 # Compiling costs about as much as walking this many images. Most tables never earn it.
 UNROLL_AFTER_IMAGES = 100
@@ -75,18 +75,18 @@ class RowDecoder:
     `wanted` names the columns to decode; None is all.
     """
 
-    def __init__(self, table_map: TableMap, shape: Shape, wanted: Collection[str] | None) -> None:
-        if reason := mismatch(table_map, shape):
-            raise UnreadableEvent(f"The known definition of {shape} does not fit its rows: {reason}.")
-        self._table, self.wanted = str(shape), wanted
-        names = {column.name for column in shape.columns if wanted is None or column.name in wanted}
-        self._row_end, self._keep_row_end = shape.row_end, shape.row_end in names
+    def __init__(self, table_map: TableMap, schema: TableSchema, wanted: Collection[str] | None) -> None:
+        if reason := mismatch(table_map, schema):
+            raise UnreadableEventError(f"The known definition of {schema} does not fit its rows: {reason}.")
+        self._table, self.wanted = str(schema), wanted
+        names = {column.name for column in schema.columns if wanted is None or column.name in wanted}
+        self._row_end, self._keep_row_end = schema.row_end, schema.row_end in names
         self._json_columns = 0
         slots = []
-        for logged, column in zip(table_map.columns, _with_hidden_columns(shape, table_map), strict=True):
+        for logged, column in zip(table_map.columns, _with_hidden_columns(schema, table_map), strict=True):
             json_bit = (logged.wire is Wire.JSON) << self._json_columns
             self._json_columns += logged.wire is Wire.JSON
-            is_wanted = column.name in names or column.name == shape.row_end
+            is_wanted = column.name in names or column.name == schema.row_end
             field = field_of(logged, column, table_map.mariadb)
             slots.append(Slot(column.name, field, is_wanted, logged.nullable, json_bit))
         self._slots = tuple(slots)
@@ -95,10 +95,10 @@ class RowDecoder:
         # By event type: the bytes before the rows of the last such event, where they end, and its layout.
         self._shortcuts: dict[int, tuple[bytes, int, _Layout]] = {}
 
-    def for_twin(self, shape: Shape) -> Self:
+    def for_twin(self, schema: TableSchema) -> Self:
         """For a table that differs only in its name. The two share their generated functions."""
         twin = copy(self)
-        twin._table = str(shape)
+        twin._table = str(schema)
         return twin
 
     def decode(self, event: bytes, end: int) -> list[Row]:
@@ -116,7 +116,7 @@ class RowDecoder:
             pass
         try:
             return self._decode(event, end)
-        except Malformed as error:
+        except MalformedError as error:
             raise self._unreadable(error) from None
 
     def finish(self, rows: list[Row], server_version: tuple[int, ...]) -> None:
@@ -127,14 +127,14 @@ class RowDecoder:
             except DAMAGE as error:
                 raise self._unreadable(stepwise.in_column(name, error)) from None
 
-    def _unreadable(self, error: Malformed) -> UnreadableEvent:
-        return UnreadableEvent(f"A rows event of {self._table} cannot be read: {error}.")
+    def _unreadable(self, error: MalformedError) -> UnreadableEventError:
+        return UnreadableEventError(f"A rows event of {self._table} cannot be read: {error}.")
 
     def _decode(self, event: bytes, end: int) -> list[Row]:
         cursor = Cursor(event, 0, end)
         code = cursor.take(_HEAD)[4]
         if code not in _KINDS:
-            raise Malformed(f"it has the event type {code}, which cdc does not know")
+            raise MalformedError(f"it has the event type {code}, which cdc does not know")
         kind = _KINDS[code]
         layout = self._layout(cursor, kind)
         if kind.compressed:
@@ -151,7 +151,7 @@ class RowDecoder:
             cursor.take(cursor.integer(2) - 2)
         count = cursor.packed()
         if count != len(self._slots):
-            raise Malformed(f"it has {count} columns and its table map has {len(self._slots)}")
+            raise MalformedError(f"it has {count} columns and its table map has {len(self._slots)}")
         size = (count + 7) // 8
         key = cursor.take(size * kind.images), kind.has_value_options
         if key not in self._layouts:
@@ -181,7 +181,7 @@ class RowDecoder:
         return rows
 
 
-def _with_hidden_columns(shape: Shape, table_map: TableMap) -> list[Column]:
+def _with_hidden_columns(schema: TableSchema, table_map: TableMap) -> list[Column]:
     """No declared column has an empty name, so those that get one are never wanted."""
-    columns = shape.with_implicit_period()
+    columns = schema.with_implicit_period()
     return columns + [Column("", "bigint")] * (len(table_map.columns) - len(columns))

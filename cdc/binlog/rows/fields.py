@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 from cdc.binlog.charsets import canonical_name, text_decoder
-from cdc.binlog.cursor import Malformed
+from cdc.binlog.cursor import MalformedError
 from cdc.binlog.inflate import inflate_column
 from cdc.binlog.rows import temporal
 from cdc.binlog.rows.numbers import decimal_reader, finite, shortest_float
-from cdc.binlog.shape import Column, Value
 from cdc.binlog.table_map import LoggedColumn, Wire, labels_of
-from cdc.errors import UnreadableEvent
+from cdc.binlog.table_schema import Column, Value
+from cdc.errors import UnreadableEventError
 from cdc.mysql.text import utf8
 
 Convert = Callable[[Any], Value]
@@ -99,7 +99,7 @@ def _labelled(logged: LoggedColumn, column: Column) -> Field:
 
     def known_label(index: int) -> Any:
         if labels[index] is None:
-            raise UnreadableEvent(
+            raise UnreadableEventError(
                 f"A row holds label {index} of the column `{column.name}`, which the catalog does not show.",
                 "Start cdc again: it learns the label from a row that holds it. If CONVERT TO has garbled "
                 "the label, declare the column again, then run `cdc position set now`.",
@@ -144,7 +144,7 @@ def _string(logged: LoggedColumn, column: Column) -> Field:
 def _padded(size: int, convert: Convert, raw: bytes) -> Value:
     """The binlog leaves out the zero bytes at the end of a BINARY."""
     if len(raw) > size:
-        raise Malformed("a value is longer than its column")
+        raise MalformedError("a value is longer than its column")
     return convert(raw.ljust(size, b"\0"))
 
 

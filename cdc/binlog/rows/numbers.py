@@ -6,7 +6,7 @@ from collections.abc import Callable
 from decimal import ROUND_UP, Context
 from functools import lru_cache
 
-from cdc.binlog.cursor import Malformed
+from cdc.binlog.cursor import MalformedError
 
 _FLOAT = struct.Struct("<f")
 _SMALLEST_NORMAL_FLOAT = 2.0**-126
@@ -17,7 +17,7 @@ _from_bytes = int.from_bytes  # looking it up on `int` takes as long as calling 
 
 def finite(number: float) -> float:
     if not math.isfinite(number):
-        raise Malformed("a number is not finite")
+        raise MalformedError("a number is not finite")
     return number
 
 
@@ -66,7 +66,7 @@ def decimal_reader(precision: int, scale: int, zerofill: bool = False) -> tuple[
         number = 0
         for shift, mask, limit, weight in groups:
             if (group := bits & mask) >= limit:
-                raise Malformed("a DECIMAL has too many digits")
+                raise MalformedError("a DECIMAL has too many digits")
             number += group * weight
             if not (bits := bits >> shift):
                 break

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cdc.binlog.rows.numbers import shortest_float
-from cdc.binlog.shape import Column, Value
+from cdc.binlog.table_schema import Column, Value
 from cdc.mysql.database import quote_name
 
 _CONVERSIONS: dict[str, Callable[[Any], Value]] = {

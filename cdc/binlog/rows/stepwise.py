@@ -3,10 +3,10 @@
 import struct
 from typing import Any, NamedTuple
 
-from cdc.binlog.cursor import Cursor, Malformed
+from cdc.binlog.cursor import Cursor, MalformedError
 from cdc.binlog.rows.fields import Field
 from cdc.binlog.rows.json.patch import Patch
-from cdc.binlog.shape import Row
+from cdc.binlog.table_schema import Row
 
 # What converters raise for bytes that are no value. Only the text of a Malformed is safe to show.
 DAMAGE = (ValueError, LookupError, struct.error)
@@ -30,7 +30,7 @@ def read_rows(cursor: Cursor, images: tuple[Image, ...]) -> list[Row]:
     if not any(images):
         # `INSERT … VALUES ()` under MINIMAL: a row of no bytes.
         if cursor:
-            raise Malformed("it has data but no columns")
+            raise MalformedError("it has data but no columns")
         return [{} for _ in images]
     rows: list[Row] = []
     while cursor or not rows:
@@ -45,7 +45,7 @@ def read_partial_updates(cursor: Cursor, images: tuple[Image, ...], json_columns
         before: dict[str, Any] = _read_image(cursor, images[0])
         options = cursor.packed()
         if options & ~_PARTIAL_JSON:
-            raise Malformed(f"it has the value options {options}, which cdc does not know")
+            raise MalformedError(f"it has the value options {options}, which cdc does not know")
         partial = cursor.integer((json_columns + 7) // 8) if options else 0
         after: dict[str, Any] = _read_image(cursor, images[1])
         for slot in images[1]:
@@ -56,7 +56,7 @@ def read_partial_updates(cursor: Cursor, images: tuple[Image, ...], json_columns
                 continue
             try:
                 if before[slot.name] is None:
-                    raise Malformed("there are changes to a document that is NULL")
+                    raise MalformedError("there are changes to a document that is NULL")
                 after[slot.name] = Patch(before[slot.name], after[slot.name])
             except DAMAGE as error:
                 raise in_column(slot.name, error) from None
@@ -73,14 +73,14 @@ def _read_image(cursor: Cursor, image: Image) -> Row:
         is_null, nulls = nulls & 1, nulls >> 1
         if is_null:
             if not nullable:
-                raise Malformed(f"the NOT NULL column `{name}` is NULL")
+                raise MalformedError(f"the NOT NULL column `{name}` is NULL")
             if wanted:
                 row[name] = None
             continue
         start = at + field.prefix
         at = start + (field.width or int.from_bytes(data[at:start], "little"))
         if at > end:
-            raise Malformed(f"it ends within the column `{name}`")
+            raise MalformedError(f"it ends within the column `{name}`")
         if not wanted:
             continue
         value = data[start:at]
@@ -94,6 +94,6 @@ def _read_image(cursor: Cursor, image: Image) -> Row:
     return row
 
 
-def in_column(name: str, error: Exception) -> Malformed:
-    cause = str(error) if isinstance(error, Malformed) else "the bytes are no value of its type"
-    return Malformed(f"in the column `{name}`, {cause}")
+def in_column(name: str, error: Exception) -> MalformedError:
+    cause = str(error) if isinstance(error, MalformedError) else "the bytes are no value of its type"
+    return MalformedError(f"in the column `{name}`, {cause}")

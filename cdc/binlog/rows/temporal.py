@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from functools import cache, lru_cache
 
-from cdc.binlog.cursor import Malformed
+from cdc.binlog.cursor import MalformedError
 
 Reader = tuple[int, Callable[[bytes], str]]
 
@@ -43,7 +43,7 @@ def packed_datetime(bits: int) -> str:
 
 def packed_time(bits: int) -> str:
     if bits >> 12 > _MOST_HOURS:
-        raise Malformed("a TIME is out of range")
+        raise MalformedError("a TIME is out of range")
     return f"{bits >> 12:02}{_MINUTE_SECOND[bits & 0xFFF]}"
 
 
@@ -56,7 +56,7 @@ def timestamp(seconds: int) -> str:
 def fraction(stored: int, stored_digits: int, digits: int) -> str:
     text = f"{stored}".zfill(stored_digits)
     if len(text) > stored_digits:
-        raise Malformed("a fraction of a second is out of range")
+        raise MalformedError("a fraction of a second is out of range")
     return "." + (text if digits == stored_digits else text[:digits])
 
 
@@ -117,7 +117,7 @@ def old_datetime_reader(digits: int) -> Reader:
     def read_decimal(raw: bytes) -> str:
         years, month, *rest = _split(_from_bytes(raw, "little"), 100, 100, 100, 100, 100)
         if month > 12:
-            raise Malformed("a month is out of range")
+            raise MalformedError("a month is out of range")
         return _datetime(years * 13 + month, *rest)
 
     def read_counted(raw: bytes) -> str:
@@ -152,13 +152,13 @@ def _split(number: int, *bases: int) -> list[int]:
 
 def _datetime(months: int, day: int, hour: int, minute: int, second: int) -> str:
     if day > 31 or hour > 23:
-        raise Malformed("a DATETIME is out of range")
+        raise MalformedError("a DATETIME is out of range")
     return packed_datetime(months << 22 | day << 17 | hour << 12 | _minute_second_bits(minute, second))
 
 
 def _minute_second_bits(minute: int, second: int) -> int:
     if minute > 59 or second > 59:
-        raise Malformed("a time is out of range")
+        raise MalformedError("a time is out of range")
     return minute << 6 | second
 
 
@@ -170,7 +170,7 @@ def _fraction_layout(digits: int) -> tuple[int, int, int]:
 
 def _year(years: int) -> str:
     if not 0 <= years <= _MOST_YEARS:
-        raise Malformed("a year is out of range")
+        raise MalformedError("a year is out of range")
     return str(years).zfill(4)
 
 

@@ -15,7 +15,7 @@ from itertools import groupby
 from typing import Any
 
 from cdc.binlog.rows.stepwise import Image, Slot
-from cdc.binlog.shape import Row
+from cdc.binlog.table_schema import Row
 from cdc.mysql.text import utf8
 
 ReadRows = Callable[[bytes, int, int], list[Row]]

@@ -1,6 +1,6 @@
 """MariaDB's system-versioned tables keep their history among their rows. `SELECT` does not show it."""
 
-from cdc.binlog.shape import Row
+from cdc.binlog.table_schema import Row
 
 # Stands for the after image of an update that turned a row into history: to `SELECT`, a delete.
 ENDED: Row = {}

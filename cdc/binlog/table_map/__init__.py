@@ -1,7 +1,7 @@
 """The table-map event, which says how the rows that follow it are laid out."""
 
 from cdc.binlog.table_map.parse import LoggedColumn, TableMap, Wire, parse_table_map, table_name
-from cdc.binlog.table_map.shapes import labels_of, mismatch, shape_from_event
+from cdc.binlog.table_map.schemas import labels_of, mismatch, schema_from_event
 
 __all__ = [
     "LoggedColumn",
@@ -10,6 +10,6 @@ __all__ = [
     "labels_of",
     "mismatch",
     "parse_table_map",
-    "shape_from_event",
+    "schema_from_event",
     "table_name",
 ]

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from cdc.binlog.cursor import Cursor, Malformed
-from cdc.errors import UnreadableEvent
+from cdc.binlog.cursor import Cursor, MalformedError
+from cdc.errors import UnreadableEventError
 
 _NAMES_OFFSET = 8  # after the table id and the flags
 _MOST_COLUMNS = 4096
@@ -92,8 +92,8 @@ def table_name(body: bytes) -> tuple[str, str]:
     """The database and table. `body` is the event without its header and checksum."""
     try:
         return _names(Cursor(body, _NAMES_OFFSET))
-    except Malformed as error:
-        raise UnreadableEvent(f"A table map cannot be read: {error}.") from None
+    except MalformedError as error:
+        raise UnreadableEventError(f"A table map cannot be read: {error}.") from None
 
 
 def parse_table_map(body: bytes, mariadb: bool) -> TableMap:
@@ -103,8 +103,8 @@ def parse_table_map(body: bytes, mariadb: bool) -> TableMap:
     try:
         columns = _columns(cursor)
         primary_key = _add_optional_metadata(cursor, columns, mariadb)
-    except Malformed as error:
-        raise UnreadableEvent(f"The table map of {database}.{table} cannot be read: {error}.") from None
+    except MalformedError as error:
+        raise UnreadableEventError(f"The table map of {database}.{table} cannot be read: {error}.") from None
     return TableMap(database, table, mariadb, tuple(LoggedColumn(**facts) for facts in columns), primary_key)
 
 
@@ -112,7 +112,7 @@ def _names(cursor: Cursor) -> tuple[str, str]:
     database, first_end = _name(cursor), cursor.integer()
     table, second_end = _name(cursor), cursor.integer()
     if first_end or second_end:
-        raise Malformed("a name in it does not end where its length says")
+        raise MalformedError("a name in it does not end where its length says")
     return database, table
 
 
@@ -120,17 +120,17 @@ def _name(cursor: Cursor) -> str:
     try:
         return cursor.counted().decode()
     except UnicodeDecodeError:
-        raise Malformed("a name in it is not UTF-8") from None
+        raise MalformedError("a name in it is not UTF-8") from None
 
 
 def _columns(cursor: Cursor) -> list[_Facts]:
     codes = cursor.counted()
     if not 0 < len(codes) <= _MOST_COLUMNS:
-        raise Malformed(f"it has {len(codes)} columns")
+        raise MalformedError(f"it has {len(codes)} columns")
     metadata = Cursor(cursor.counted())
     columns = [_column(code, metadata) for code in codes]
     if metadata:
-        raise Malformed("it has more metadata than its types take")
+        raise MalformedError("it has more metadata than its types take")
     nullable = cursor.integer((len(codes) + 7) // 8)
     for index, facts in enumerate(columns):
         facts["nullable"] = bool(nullable >> index & 1)
@@ -141,7 +141,7 @@ def _column(code: int, metadata: Cursor) -> _Facts:
     wire = _WIRES.get(code)
     size, scale, possible = 0, 0, True
     if wire is None or wire in (Wire.ENUM, Wire.SET):
-        raise Malformed(f"a column has the type number {code}, which cdc does not know")
+        raise MalformedError(f"a column has the type number {code}, which cdc does not know")
     if wire in _ONE_BYTE_SIZES:
         size = metadata.integer()
         possible = size in _ONE_BYTE_SIZES[wire]
@@ -159,7 +159,7 @@ def _column(code: int, metadata: Cursor) -> _Facts:
         wire, size = _WIRES.get(first | 0x30, Wire.INT), (~first & 0x30) << 4 | low
         possible = size in _STRING_SIZES.get(wire, ())
     if not possible:
-        raise Malformed(f"a column of type number {code} has an impossible size")
+        raise MalformedError(f"a column of type number {code} has an impossible size")
     return {"wire": wire, "size": size, "scale": scale}
 
 
@@ -192,15 +192,15 @@ def _add_optional_metadata(cursor: Cursor, columns: list[_Facts], mariadb: bool)
             for facts, value in zip(described, read(field, len(described)), strict=True):
                 facts[fact] = value
             if field:
-                raise Malformed(f"its metadata field {kind} describes more columns than there are")
+                raise MalformedError(f"its metadata field {kind} describes more columns than there are")
         while kind in (8, 9) and field:
             primary_key.append(field.packed())
             if kind == 9:
                 field.packed()  # the length of the indexed prefix
     if any(index >= len(columns) for index in primary_key):
-        raise Malformed("its primary key names a column that it does not have")
+        raise MalformedError("its primary key names a column that it does not have")
     if "name" in columns[0] and len({facts["name"] for facts in columns}) < len(columns):
-        raise Malformed("two of its columns have the same name")
+        raise MalformedError("two of its columns have the same name")
     return tuple(primary_key)
 
 
@@ -218,7 +218,7 @@ def _default_and_exceptions(field: Cursor, count: int) -> list[int]:
     while field:
         index = field.packed()
         if index >= count:
-            raise Malformed("it gives a collation to a column that it does not have")
+            raise MalformedError("it gives a collation to a column that it does not have")
         collations[index] = field.packed()
     return collations
 

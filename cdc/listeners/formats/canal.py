@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.shape import Shape
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.formats.canal_values import (
@@ -20,9 +20,9 @@ from cdc.listeners.formats.canal_values import (
     text_converter,
     widening_columns,
 )
-from cdc.listeners.sender import Sender, event_by_event, route_for
+from cdc.listeners.sender import Sender, address_for, event_by_event
 from cdc.listeners.values import changed_columns, converters, row_converter
-from cdc.message import Message
+from cdc.record import Record
 
 
 class FlatMessage(msgspec.Struct, gc=False, rename="camel", kw_only=True):
@@ -42,18 +42,18 @@ class FlatMessage(msgspec.Struct, gc=False, rename="camel", kw_only=True):
     type: str = ""
 
 
-def canal_sender(listener: ListenerSpec, shape: Shape) -> Sender:
-    route = route_for(listener, shape, "text/plain")
+def canal_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
+    destination, routing_key = address_for(listener, schema, "text/plain")
     id_ending = f"/{listener.name}/0"
-    convert = row_converter(converters(shape, partial(text_converter, zone=listener.time_zone)))
+    convert = row_converter(converters(schema, partial(text_converter, zone=listener.time_zone)))
     encode = msgspec.json.Encoder().encode
-    sql_types = {column.name: sql_type(column) for column in shape.columns}
-    widening = widening_columns(shape)
-    blank = FlatMessage(database=shape.database, table=shape.table)
+    sql_types = {column.name: sql_type(column) for column in schema.columns}
+    widening = widening_columns(schema)
+    blank = FlatMessage(database=schema.database, table=schema.table)
     blank_for_rows = replace(
         blank,
-        mysql_type=Raw(encode({column.name: mysql_type(column) for column in shape.columns})),
-        pk_names=shape.primary_key or None,
+        mysql_type=Raw(encode({column.name: mysql_type(column) for column in schema.columns})),
+        pk_names=schema.primary_key or None,
         sql_type=Raw(encode(sql_types)),
     )
 
@@ -77,7 +77,7 @@ def canal_sender(listener: ListenerSpec, shape: Shape) -> Sender:
         sql = event.transaction.statement(event.data).sql
         return replace(blank, is_ddl=True, sql=sql, type=statement_type(sql))
 
-    def send(event: Event, changes: list[RowChange]) -> list[Message]:
+    def send(event: Event, changes: list[RowChange]) -> list[Record]:
         transaction, ids, operation = event.transaction, event.ids, event.operation
         message = of_rows(operation, changes) if operation in ROW_EVENTS else of_statement(event)
         # Canal's id counts batches, and is no more unique than this.
@@ -85,6 +85,6 @@ def canal_sender(listener: ListenerSpec, shape: Shape) -> Sender:
         message.es = micros // 1_000_000 * 1000
         message.ts = time.time_ns() // 1_000_000
         message.gtid = transaction.gtid or ""
-        return [(route, encode(message), f"{ids}{changes[0][1]}{id_ending}")]
+        return [Record(destination, encode(message), f"{ids}{changes[0][1]}{id_ending}", routing_key)]
 
     return event_by_event(send)

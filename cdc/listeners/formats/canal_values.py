@@ -6,8 +6,8 @@ from decimal import Decimal
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from cdc.binlog.shape import Column, Shape
-from cdc.errors import UnreadableEvent
+from cdc.binlog.table_schema import Column, TableSchema
+from cdc.errors import UnreadableEventError
 from cdc.listeners.values import (
     BYTES,
     INTEGERS,
@@ -50,9 +50,9 @@ def sql_type(column: Column) -> int:
     return _SQL_TYPES.get(column.type, _VARCHAR)
 
 
-def widening_columns(shape: Shape) -> dict[str, tuple[int, int]]:
+def widening_columns(schema: TableSchema) -> dict[str, tuple[int, int]]:
     """For each column whose sqlType depends on its value: from which value on, and to which type."""
-    return {each.name: _WIDER[each.type] for each in shape.columns if each.unsigned and each.type in _WIDER}
+    return {each.name: _WIDER[each.type] for each in schema.columns if each.unsigned and each.type in _WIDER}
 
 
 def mysql_type(column: Column) -> str:
@@ -107,4 +107,4 @@ class _LabelNumbers(dict[str | None, int]):
         self._name = column.name
 
     def __missing__(self, label: str) -> int:
-        raise UnreadableEvent(f"The column `{self._name}` has a label whose number is not known.")
+        raise UnreadableEventError(f"The column `{self._name}` has a label whose number is not known.")

@@ -8,14 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.shape import Shape
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.formats.debezium_values import debezium_converter
 from cdc.listeners.place import event_place, server_id
-from cdc.listeners.sender import Sender, event_by_event, route_for
+from cdc.listeners.sender import Sender, address_for, event_by_event
 from cdc.listeners.values import converters, row_converter
-from cdc.message import Message, Route
+from cdc.record import Headers, Record
 
 _OPERATIONS = {"insert": "c", "update": "u", "delete": "d", "read": "r"}
 _TOMBSTONE = b"default"  # what Debezium Server sends to RabbitMQ for a null value
@@ -54,31 +54,31 @@ class Envelope(msgspec.Struct, gc=False):
     ts_ns: int
 
 
-def debezium_sender(listener: ListenerSpec, shape: Shape) -> Sender:
-    route = route_for(listener, shape, "application/json")
-    name, key_names, tombstones = listener.name, shape.primary_key, listener.tombstones
-    by_name = converters(shape, partial(debezium_converter, decimals=listener.decimals))
+def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
+    destination, routing_key = address_for(listener, schema, "application/json")
+    name, key_names, tombstones = listener.name, schema.primary_key, listener.tombstones
+    by_name = converters(schema, partial(debezium_converter, decimals=listener.decimals))
     convert = row_converter(by_name)
-    blank = Source(name=listener.origin.pipeline, db=shape.database, table=shape.table)
+    blank = Source(name=listener.origin.pipeline, db=schema.database, table=schema.table)
     encode = msgspec.json.Encoder().encode
 
-    def with_key(header: str, row: Image) -> Route:
-        key = encode({column: row.get(column) for column in key_names}).decode()
-        return replace(route, headers=((header, key),))
+    as_text = replace(destination, content_type="text/plain")
 
-    def deletion(envelope: Envelope, via: Route) -> list[tuple[Route, bytes]]:
+    def key_header(name: str, row: Image) -> Headers:
+        return ((name, encode({column: row.get(column) for column in key_names}).decode()),)
+
+    def deletion(envelope: Envelope, headers: Headers = ()) -> list[Record]:
+        tombstone = Record(as_text, _TOMBSTONE, "", routing_key, headers)
+        return [Record(destination, encode(envelope), "", routing_key, headers), *[tombstone] * tombstones]
+
+    def key_change(envelope: Envelope, before: Image, after: Image) -> list[Record]:
+        creation = encode(replace(envelope, op="c", before=None))
         return [
-            (via, encode(envelope)),
-            *[(replace(via, content_type="text/plain"), _TOMBSTONE)] * tombstones,
+            *deletion(replace(envelope, op="d", after=None), key_header("__debezium.newkey", after)),
+            Record(destination, creation, "", routing_key, key_header("__debezium.oldkey", before)),
         ]
 
-    def key_change(envelope: Envelope, before: Image, after: Image) -> list[tuple[Route, bytes]]:
-        return [
-            *deletion(replace(envelope, op="d", after=None), with_key("__debezium.newkey", after)),
-            (with_key("__debezium.oldkey", before), encode(replace(envelope, op="c", before=None))),
-        ]
-
-    def send(event: Event, changes: list[RowChange]) -> list[Message]:
+    def send(event: Event, changes: list[RowChange]) -> list[Record]:
         ids, operation = event.ids, event.operation
         if operation == "truncate":
             return []
@@ -93,11 +93,11 @@ def debezium_sender(listener: ListenerSpec, shape: Shape) -> Sender:
             if before and after and _differ(key_names, before, after):
                 parts = key_change(envelope, before, after)
             elif op == "d" and tombstones:
-                parts = deletion(envelope, route)
+                parts = deletion(envelope)
             else:
-                messages.append((route, encode(envelope), f"{ids}{number}/{name}/0"))
+                messages.append(Record(destination, encode(envelope), f"{ids}{number}/{name}/0", routing_key))
                 continue
-            messages += [(via, body, f"{ids}{number}/{name}/{n}") for n, (via, body) in enumerate(parts)]
+            messages += [replace(part, id=f"{ids}{number}/{name}/{n}") for n, part in enumerate(parts)]
         return messages
 
     return event_by_event(send)

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from cdc.binlog.shape import GEOMETRIES, Column
+from cdc.binlog.table_schema import GEOMETRIES, Column
 from cdc.listeners.formats.wkt import SRID_BYTES
 from cdc.listeners.values import Convert, duration, label_text, without_zerofill
 

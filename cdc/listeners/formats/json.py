@@ -5,10 +5,11 @@ import time
 import msgspec
 
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.shape import Row, Shape
+from cdc.binlog.table_schema import Row, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import RowChange
-from cdc.listeners.sender import Sender, Sent, route_for
+from cdc.listeners.sender import Sender, Sent, address_for
+from cdc.record import Record
 
 
 class JsonChange(msgspec.Struct, gc=False):
@@ -24,9 +25,9 @@ class JsonChange(msgspec.Struct, gc=False):
     gtid: str | None
 
 
-def json_sender(listener: ListenerSpec, shape: Shape) -> Sender:
-    database, table, key_names = shape.database, shape.table, shape.primary_key
-    route = route_for(listener, shape, "application/json")
+def json_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
+    database, table, key_names = schema.database, schema.table, schema.primary_key
+    destination, routing_key = address_for(listener, schema, "application/json")
     id_ending = f"/{listener.name}/0"
     encode = msgspec.json.Encoder().encode
 
@@ -53,7 +54,7 @@ def json_sender(listener: ListenerSpec, shape: Shape) -> Sender:
             change = JsonChange(
                 change_id, event.operation, database, table, key, before, after, moment, position, gtid
             )
-            sent.append((event, (route, encode(change), change_id + id_ending)))
+            sent.append((event, Record(destination, encode(change), change_id + id_ending, routing_key)))
         return sent
 
     return send

@@ -6,12 +6,12 @@ import msgspec
 from msgspec import Raw
 
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.shape import GEOMETRIES, Column, Shape
+from cdc.binlog.table_schema import GEOMETRIES, Column, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.formats.wkt import well_known_text
 from cdc.listeners.place import progress_of, xid
-from cdc.listeners.sender import Sender, event_by_event, route_for
+from cdc.listeners.sender import Sender, address_for, event_by_event
 from cdc.listeners.values import (
     Convert,
     changed_columns,
@@ -20,7 +20,7 @@ from cdc.listeners.values import (
     set_members,
     without_zerofill,
 )
-from cdc.message import Message
+from cdc.record import Record
 
 _CONVERTERS: dict[str, Convert] = {
     "decimal": Raw,  # a number with all of its digits
@@ -42,15 +42,15 @@ class MaxwellRow(msgspec.Struct, gc=False, omit_defaults=True):
     old: dict[str, Any] | None = None
 
 
-def maxwell_sender(listener: ListenerSpec, shape: Shape) -> Sender:
-    database, table = shape.database, shape.table
-    route = route_for(listener, shape, "application/json")
+def maxwell_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
+    database, table = schema.database, schema.table
+    destination, routing_key = address_for(listener, schema, "application/json")
     id_ending = f"/{listener.name}/0"
-    convert = row_converter(converters(shape, _converter))
+    convert = row_converter(converters(schema, _converter))
     progress = progress_of(listener)
     encode = msgspec.json.Encoder().encode
 
-    def send(event: Event, changes: list[RowChange]) -> list[Message]:
+    def send(event: Event, changes: list[RowChange]) -> list[Record]:
         transaction, ids, operation = event.transaction, event.ids, event.operation
         if operation == "truncate":
             return []
@@ -59,7 +59,7 @@ def maxwell_sender(listener: ListenerSpec, shape: Shape) -> Sender:
             row = MaxwellRow(database, table, "bootstrap-insert", seconds)
         else:
             row = MaxwellRow(database, table, operation, seconds, xid(transaction))
-            earlier, last = progress.follow(event, shape)
+            earlier, last = progress.follow(event, schema)
         messages = []
         for _, number, before, after in changes:
             if operation != "read":
@@ -70,7 +70,7 @@ def maxwell_sender(listener: ListenerSpec, shape: Shape) -> Sender:
                 row.old = (
                     convert({column: before[column] for column in changed_columns(before, after)}) or None
                 )
-            messages.append((route, encode(row), f"{ids}{number}{id_ending}"))
+            messages.append(Record(destination, encode(row), f"{ids}{number}{id_ending}", routing_key))
         return messages
 
     return event_by_event(send)

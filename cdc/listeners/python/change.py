@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from cdc.binlog.shape import Row
+from cdc.binlog.table_schema import Row
 from cdc.listeners.values import ConvertRow, changed_columns
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

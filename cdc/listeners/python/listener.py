@@ -6,17 +6,17 @@ from typing import Literal, TypedDict, TypeVar, Unpack
 from pydantic import Field, model_validator
 
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.shape import Shape
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import Operation
-from cdc.errors import OperatorNeeded
+from cdc.errors import FatalError
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.python.change import Change, Table
 from cdc.listeners.python.functions import declaring, failing_line, without_data
-from cdc.listeners.python.message import Encoder, Returned, Unsendable
+from cdc.listeners.python.message import Encoder, InvalidMessageError, Returned
 from cdc.listeners.python.natural import NATURAL
-from cdc.listeners.sender import CodedListener, Sender, event_by_event, route_for
+from cdc.listeners.sender import CodedListener, Sender, address_for, event_by_event
 from cdc.listeners.values import converters, row_converter
-from cdc.message import Message
+from cdc.record import Record
 
 F = TypeVar("F", bound=Callable[[Change], Returned])
 Names = str | Sequence[str]
@@ -53,7 +53,7 @@ def listener(**keys: Unpack[ListenerKeys]) -> Callable[[F], F]:
     return declaring("listener", PythonListener, dict(keys))
 
 
-class ListenerFailed(OperatorNeeded):
+class ListenerFailedError(FatalError):
     """Its `__context__` is the user's error, whose text may hold row data."""
 
 
@@ -74,13 +74,13 @@ class PythonListener(CodedListener):
         # Each message may have a routing key of its own.
         return "#" if self.exchange_type == "topic" else super().binding_key
 
-    def sender(self, shape: Shape) -> Sender:
-        convert = row_converter(converters(shape, lambda column: NATURAL.get(column.type)))
-        table = Table(shape.database, shape.table, shape.primary_key, convert)
-        encode = Encoder(route_for(self, shape, "text/plain")).encode
+    def sender(self, schema: TableSchema) -> Sender:
+        convert = row_converter(converters(schema, lambda column: NATURAL.get(column.type)))
+        table = Table(schema.database, schema.table, schema.primary_key, convert)
+        encode = Encoder(*address_for(self, schema, "text/plain")).encode
         function, name = self.function, self.name
 
-        def send(event: Event, changes: list[RowChange]) -> list[Message]:
+        def send(event: Event, changes: list[RowChange]) -> list[Record]:
             transaction, ids, operation = event.transaction, event.ids, event.operation
             if operation == "truncate" and not self.truncate:
                 return []
@@ -91,21 +91,22 @@ class PythonListener(CodedListener):
                 for _, number, before, after in changes:
                     change_id = f"{ids}{number}"
                     if (returned := function(Change(change_id, table, occasion, before, after))) is not None:
-                        for count, (route, body) in enumerate(encode(returned)):
-                            messages.append((route, body, f"{change_id}/{name}/{count}"))
+                        for count, record in enumerate(encode(returned)):
+                            record.id = f"{change_id}/{name}/{count}"
+                            messages.append(record)
             except (Exception, SystemExit) as error:
-                raise self._failure(error, shape, transaction.position_text) from None
+                raise self._failure(error, schema, transaction.position_text) from None
             return messages
 
         return event_by_event(send)
 
-    def _failure(self, error: BaseException, shape: Shape, position: str) -> ListenerFailed:
-        if isinstance(error, Unsendable):
+    def _failure(self, error: BaseException, schema: TableSchema, position: str) -> ListenerFailedError:
+        if isinstance(error, InvalidMessageError):
             place, problem = self.origin.place, str(error)
         else:
             place, problem = failing_line(error, self.origin.file), f"it raised {without_data(error)}"
-        return ListenerFailed(
-            f"{place}: listener `{self.name}` failed on a change of {shape} at {position}: {problem}.",
+        return ListenerFailedError(
+            f"{place}: listener `{self.name}` failed on a change of {schema} at {position}: {problem}.",
             "Correct the listener and start cdc again: it goes on from that transaction, so nothing is lost. "
-            f"To see the change, run `cdc tail --table {shape} --from-position {position}`.",
+            f"To see the change, run `cdc tail --table {schema} --from-position {position}`.",
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cdc.broker.conversion import is_outdated
 from cdc.broker.equivalence import DEFAULT_DELIVERY_LIMIT, DeclaredQueue, describe_queue, exchange_difference
-from cdc.broker.link import Link
+from cdc.broker.link import Connection
 from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
 from cdc.ops.checks.findings import Finding, advice, ok, problem
@@ -13,7 +13,7 @@ _LIFT_BY_POLICY = 'Give it a policy with {"delivery-limit": -1}, or a dead-lette
 
 
 def check_broker(pipeline: Pipeline) -> Iterator[Finding]:
-    with Link(pipeline.settings.rabbitmq, "check") as link:
+    with Connection(pipeline.settings.rabbitmq, "check") as link:
         yield ok(f"Connected to {link.address}, virtual host `{link.address.path or '/'}`.")
         topology = Topology(link, pipeline)
         found = {queue: topology.inspect(queue) for queue in pipeline.queues()}
@@ -42,7 +42,9 @@ def _backlogs(pipeline: Pipeline, found: dict[str, tuple[int, int] | None]) -> I
             )
 
 
-def _types(link: Link, declared: dict[str, DeclaredQueue | None], will_create: bool) -> Iterator[Finding]:
+def _types(
+    link: Connection, declared: dict[str, DeclaredQueue | None], will_create: bool
+) -> Iterator[Finding]:
     by_kind: dict[str, list[str]] = {}
     for queue, each in declared.items():
         if each:
@@ -103,7 +105,7 @@ def _undescribed(queue: str) -> Finding:
     )
 
 
-def _exchanges(pipeline: Pipeline, link: Link, topology: Topology) -> Iterator[Finding]:
+def _exchanges(pipeline: Pipeline, link: Connection, topology: Topology) -> Iterator[Finding]:
     declaring = [listener for listener in pipeline.listeners if listener.declares_exchange]
     kinds = {each.exchange: each.exchange_type for each in declaring if each.exchange}
     never_waits = {each.exchange for each in declaring if each.queues or each.unroutable == "drop"}

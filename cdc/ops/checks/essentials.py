@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from cdc.binlog.shape import Shape
 from cdc.binlog.source import Source
+from cdc.binlog.table_schema import TableSchema
 from cdc.capture.requirements import first_start_key, listener_problems, server_problems
 from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.errors import ConfigError
 from cdc.mysql.database import QueryError
 from cdc.mysql.server import log_status
-from cdc.schema.catalog import list_tables, read_shape
+from cdc.schema.catalog import list_tables, read_schema
 
 
 def logging_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError]:
@@ -56,8 +56,8 @@ class PresentTables:
     def tables(self) -> list[tuple[str, str]]:
         return list_tables(self._database)
 
-    def shape(self, database: str, table: str) -> Shape | None:
-        return read_shape(self._database, database, table)
+    def schema(self, database: str, table: str) -> TableSchema | None:
+        return read_schema(self._database, database, table)
 
 
 def _server_id_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from pymysql.constants import ER
 
+from cdc.atomic_file import unwritable_part
 from cdc.binlog.source import Source
 from cdc.capture.resume import resume_point
 from cdc.config.declarations import Pipeline
 from cdc.config.settings import Settings
-from cdc.durable import unwritable_part
 from cdc.mysql.database import QueryError, quote_name
 from cdc.ops.checks.essentials import logging_problems
 from cdc.ops.checks.findings import Finding, advice, findings_of, ok, problem

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from cdc.apply.views.found import Found
 from cdc.apply.views.keys import KeyType
+from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.spec import ViewSpec
 from cdc.apply.views.view import View, is_canonical
 from cdc.config.declarations import Pipeline, TablePattern
@@ -37,7 +37,7 @@ def _probe(view: View) -> Iterator[Finding]:
     view.target.try_sample(_some_rows(view))
 
 
-def _some_rows(view: View) -> Found:
+def _some_rows(view: View) -> QueryResult:
     """Those of the first keys. With none, the types of the columns are all there is to try."""
     source = view.source
     view.target.prepare_to_render()
@@ -47,13 +47,13 @@ def _some_rows(view: View) -> Found:
         if time.monotonic() > deadline:
             break
     if not parts:
-        return Found([], [], source.select(source.query.for_no_key()).by_name())
+        return QueryResult([], [], source.select(source.query.for_no_key()).by_name())
     columns = {}
     for name, column in parts[0].columns.items():
         raw = [value for part in parts for value in part.columns[name].raw]
         columns[name] = column._replace(raw=raw, has_nulls=None in raw)
     keys = [key for part in parts for key in part.keys]
-    return Found(keys, keys, columns)
+    return QueryResult(keys, keys, columns)
 
 
 def _unwatched(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:

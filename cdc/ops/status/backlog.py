@@ -1,6 +1,6 @@
 """What waits in the pipeline's queues."""
 
-from cdc.broker.link import Link
+from cdc.broker.link import Connection
 from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
@@ -12,7 +12,7 @@ class BacklogGauge:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._link: Link | None = None
+        self._link: Connection | None = None
         self._topology: Topology | None = None
 
     def close(self) -> None:
@@ -27,7 +27,7 @@ class BacklogGauge:
         try:
             if not (self._topology and self._link and not self._link.failure):
                 self.close()
-                self._link = Link(self._pipeline.settings.rabbitmq, "status")
+                self._link = Connection(self._pipeline.settings.rabbitmq, "status")
                 self._topology = Topology(self._link, self._pipeline)
             inspect = self._topology.inspect
             queues = [Queue(name, *(inspect(name) or (None, None))) for name in self._pipeline.queues()]

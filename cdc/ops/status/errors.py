@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 
 from cdc.config.settings import Settings
 from cdc.errors import CdcError
-from cdc.job import Job
 from cdc.ops.status.report import Error
 from cdc.state.folder import FolderStore, restrict_to_owner, state_folder
 from cdc.state.store import Document
+from cdc.worker import Worker
 
 _KEPT = 10
 _PREFIX = "errors-"
@@ -33,11 +33,11 @@ class ErrorLog:
         self._name = f"{_PREFIX}{zlib.crc32(' '.join(only).encode()):08x}"
         self._one_at_a_time = threading.Lock()
 
-    def collect(self, jobs: Iterable[Job]) -> None:
+    def collect(self, workers: Iterable[Worker]) -> None:
         found = [
-            Error(datetime.fromtimestamp(problem.time, UTC), job.name, problem.message, problem.hint)
-            for job in jobs
-            for problem in job.problems.copy()
+            Error(datetime.fromtimestamp(problem.time, UTC), worker.name, problem.message, problem.hint)
+            for worker in workers
+            for problem in worker.problems.copy()
         ]
         with self._one_at_a_time:
             if (errors := _newest([*self.errors, *found])) != self.errors:

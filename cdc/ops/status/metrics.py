@@ -7,8 +7,8 @@ import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from cdc.job import State
 from cdc.ops.status.report import Report
+from cdc.worker import State
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

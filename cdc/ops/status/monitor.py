@@ -9,11 +9,11 @@ from cdc.apply import metrics as apply_metrics
 from cdc.capture import metrics as capture_metrics
 from cdc.capture.service import Capture
 from cdc.config.declarations import Pipeline
-from cdc.job import Job
 from cdc.ops.parts import are_ready
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.report import PartState, Process, Report
 from cdc.ops.status.survey import Survey
+from cdc.worker import Worker
 
 _ANSWER_SECONDS = 3
 
@@ -21,30 +21,32 @@ _ANSWER_SECONDS = 3
 class Monitor:
     def __init__(self, pipeline: Pipeline, capture: Capture | None, errors: ErrorLog) -> None:
         self.pipeline = pipeline
-        self.jobs: list[Job] = []
+        self.workers: list[Worker] = []
         self.reload_failed = False
         self._errors = errors
         self._started = datetime.now(UTC)
         self._live_position = capture.confirmed_position if capture else lambda: None
         self._survey = Survey(pipeline, self._live_position)
 
-    def show(self, pipeline: Pipeline, jobs: list[Job]) -> None:
-        self.jobs = jobs
+    def show(self, pipeline: Pipeline, workers: list[Worker]) -> None:
+        self.workers = workers
         if pipeline is not self.pipeline:
             self.pipeline, old, self._survey = pipeline, self._survey, Survey(pipeline, self._live_position)
             old.close()
 
     def report(self) -> Report:
         binlog, broker = self._survey.take(_ANSWER_SECONDS)
-        jobs = self.jobs
+        workers = self.workers
         process = Process(
             version=_version(),
             started=self._started,
-            ready=are_ready(jobs),
+            ready=are_ready(workers),
             reload_failed=self.reload_failed,
             parts=[
-                PartState(job.name, job.state, job.waiting_for, job.retries, job.messages_in_hand())
-                for job in jobs
+                PartState(
+                    worker.name, worker.state, worker.waiting_for, worker.retries, worker.messages_in_hand()
+                )
+                for worker in workers
             ],
             rows=sum(_totals(capture_metrics.ROWS).values()),
             confirmed=sum(_totals(capture_metrics.CONFIRMED).values()),

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cdc.binlog.charsets import as_stored, encoded, text_decoder
-from cdc.binlog.shape import Column
 from cdc.binlog.statement import Statement
+from cdc.binlog.table_schema import Column
 from cdc.schema.datatypes import (
     ALIASES,
     CHARACTER_TYPES,

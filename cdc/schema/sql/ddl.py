@@ -1,6 +1,6 @@
 """The grammar of the statements that make, change, empty and remove tables and databases."""
 
-from cdc.binlog.shape import Column
+from cdc.binlog.table_schema import Column
 from cdc.schema.operations import (
     INHERITED,
     UNCHANGED,

@@ -1,6 +1,6 @@
 """The grammar of CREATE TABLE and ALTER TABLE, from the table's name on."""
 
-from cdc.binlog.shape import Column
+from cdc.binlog.table_schema import Column
 from cdc.schema.operations import (
     INHERITED,
     UNCHANGED,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cdc.binlog.cursor import Malformed
+from cdc.binlog.cursor import MalformedError
 
 Integers = NDArray[np.int64]
 
@@ -74,7 +74,7 @@ class Documents:
         levels, self._containers = [self._roots(documents)], list[_Containers]()
         while len(places := (levels[-1].kind <= LARGE_ARRAY).nonzero()[0]):
             if len(levels) > _MOST_DEPTH:
-                raise Malformed(f"a JSON document is nested more than {_MOST_DEPTH} deep")
+                raise MalformedError(f"a JSON document is nested more than {_MOST_DEPTH} deep")
             levels.append(self._open(levels[-1], places))
         level_sizes = [len(level.kind) for level in levels]
         self.members = Members(*map(np.concatenate, zip(*levels, strict=True)))
@@ -101,7 +101,7 @@ class Documents:
                 raise _out_of_place()
             ends[members.kind <= LARGE_ARRAY] = end
         if (ends[: self.count] != members.limit[: self.count]).any():
-            raise Malformed("a JSON document does not have the size that it states")
+            raise MalformedError("a JSON document does not have the size that it states")
         if (np.maximum(ends, members.key_at + members.key_size) > members.limit).any():
             raise _out_of_place()
 
@@ -163,5 +163,5 @@ def _reading_order(level_sizes: list[int], containers: list[_Containers]) -> tup
     return ranks, extents
 
 
-def _out_of_place() -> Malformed:
-    return Malformed("the members of a JSON container do not fit in it")
+def _out_of_place() -> MalformedError:
+    return MalformedError("the members of a JSON container do not fit in it")

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import msgspec
 
-from cdc.binlog.cursor import Cursor, Malformed
+from cdc.binlog.cursor import Cursor, MalformedError
 
 _REPLACE, _INSERT, _REMOVE = range(3)
 _LEG = re.compile(
@@ -31,7 +31,7 @@ class Patch:
         while cursor:
             operation, legs = cursor.integer(), _legs(cursor.counted())
             if operation != _REPLACE and not (legs and operation in (_INSERT, _REMOVE)):
-                raise Malformed(
+                raise MalformedError(
                     f"a JSON change has the operation {operation}, which does not apply to its path"
                 )
             self._changes.append((operation, legs))
@@ -67,7 +67,7 @@ def _legs(path: bytes) -> list[_Leg]:
         else:
             legs.append(int(leg["index"]))
     if path[:1] != b"$" or at != len(path):
-        raise Malformed("the path of a JSON change cannot be read")
+        raise MalformedError("the path of a JSON change cannot be read")
     return legs
 
 
@@ -87,7 +87,7 @@ def _find(holder: list[_Tree], legs: list[_Leg]) -> tuple[Any, _Leg]:
             parent, place = value, leg
         # To a path, any other value is also an array of itself.
         elif isinstance(value, list) or leg not in (0, -1):
-            raise Malformed("a JSON change has a path that the document does not have")
+            raise MalformedError("a JSON change has a path that the document does not have")
     return parent, place
 
 
@@ -105,4 +105,4 @@ def _with_member(container: _Tree, leg: _Leg, value: _Tree) -> _Tree:
     if isinstance(container, list) and isinstance(leg, int):
         container.insert(leg, value)
         return container
-    raise Malformed("a JSON change inserts where nothing can be inserted")
+    raise MalformedError("a JSON change inserts where nothing can be inserted")

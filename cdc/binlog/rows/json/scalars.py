@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cdc.binlog.cursor import Malformed
+from cdc.binlog.cursor import MalformedError
 from cdc.binlog.rows import temporal
 from cdc.binlog.rows.json.members import (
     DOUBLE,
@@ -67,7 +67,7 @@ def scalars_of(documents: Documents, before_8: bool) -> Scalars:
                 numbers = _LITERALS[numbers]
             values += _doubles(numbers, before_8) if kind == DOUBLE else numbers.tolist()
         else:
-            raise Malformed(f"a JSON value has the type number {kind}, which cdc does not know")
+            raise MalformedError(f"a JSON value has the type number {kind}, which cdc does not know")
         owners.append(chosen)
     documents.check_bounds(at + size)
     # Printed as one list, and found again by its commas. None of them holds one.
@@ -90,7 +90,7 @@ def _counted(documents: Documents, at: Integers) -> tuple[Integers, Integers]:
         size[longer] |= (byte & 0x7F) << shift
         at[longer] += 1
         longer = longer[byte > 0x7F]
-    raise Malformed("a length in a JSON document does not end")
+    raise MalformedError("a length in a JSON document does not end")
 
 
 def _doubles(numbers: NDArray[np.float64], before_8: bool) -> list[Any]:
@@ -118,7 +118,7 @@ def _opaque(wire: int, content: bytes, before_8: bool) -> bytes:
     if wire == Wire.DECIMAL:
         width, read = decimal_reader(content[0], content[1])
         if content[1] > content[0] or width != len(content) - 2:
-            raise Malformed("a DECIMAL in a JSON document has the wrong size")
+            raise MalformedError("a DECIMAL in a JSON document has the wrong size")
         return read(content[2:]).encode()
     if wire in _TEMPORALS:
         return QUOTE + _temporal(wire, *struct.unpack("<q", content)).encode() + QUOTE

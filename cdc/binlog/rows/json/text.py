@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cdc.binlog.cursor import Malformed
+from cdc.binlog.cursor import MalformedError
 from cdc.binlog.rows.json.members import (
     LARGE_ARRAY,
     LARGE_OBJECT,
@@ -63,7 +63,7 @@ def texts(stored: list[bytes], server_version: tuple[int, ...]) -> list[str]:
     kinds, printed = documents.members.kind, scalars.printed
     quotes = np.count_nonzero(documents.members.has_key) + np.count_nonzero(kinds == STRING)
     if np.count_nonzero(text >= ord(NEWLINE)) != 2 * quotes + printed.count(QUOTE) + printed.count(NEWLINE):
-        raise Malformed("a string in a JSON document is not UTF-8")
+        raise MalformedError("a string in a JSON document is not UTF-8")
     bounds = [0, *ends[_PIECES * documents.extent[: documents.count].cumsum() - 1].tolist()]
     escapes = _escapes(text, server_version)
     return [_finished(text[start:end].tobytes(), escapes) for start, end in pairwise(bounds)]

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeVar
 import structlog
 import tenacity
 
-from cdc.errors import CdcError, Failure, Outage, Stopped
+from cdc.errors import CdcError, OutageError, Stopped, WorkerFailedError
 
 log = structlog.get_logger()
 
@@ -29,22 +29,22 @@ class Problem(NamedTuple):
     hint: str | None
 
 
-this_threads_job: "ContextVar[Job | None]" = ContextVar("job", default=None)
+current_worker: "ContextVar[Worker | None]" = ContextVar("job", default=None)
 
 
 def beat() -> None:
     """For long work that is not handed a job: beat for the one that owns this thread, if any does."""
-    if job := this_threads_job.get():
-        job.beat()
+    if worker := current_worker.get():
+        worker.beat()
 
 
-class Job:
+class Worker:
     def __init__(self, name: str, stopping: threading.Event | None = None) -> None:
         self.name = name
         self.stopping = stopping or threading.Event()
         self.state: State = "starting"
         self.waiting_for: str | None = None
-        self.failure: Failure | None = None  # while that is its state
+        self.failure: WorkerFailedError | None = None  # while that is its state
         self.last_beat = time.monotonic()
         self.problems: deque[Problem] = deque(maxlen=10)
         self.retries = 0
@@ -71,10 +71,10 @@ class Job:
             log.warning("standing by", job=self.name, reason=reason)
             self.state, self.waiting_for = "standby", reason
 
-    def waiting(self, outage: Outage) -> None:
+    def waiting(self, outage: OutageError) -> None:
         """Say what the job waits for: at once, then now and again."""
         self.beat()
-        self.failure = outage if isinstance(outage, Failure) else None
+        self.failure = outage if isinstance(outage, WorkerFailedError) else None
         state: State = "failed" if self.failure else "waiting"
         if self.waiting_for != outage.message or self.last_beat - self._last_reminder > _REMINDER_SECONDS:
             self._last_reminder = self.last_beat
@@ -94,16 +94,18 @@ class Job:
 
     @contextmanager
     def containing_faults(self) -> Iterator[None]:
-        """What would end the process becomes a `Failure`, which is retried as an outage is."""
+        """What would end the process becomes a `WorkerFailedError`, which is retried as an outage is."""
         try:
             yield
-        except (Outage, Stopped):
+        except (OutageError, Stopped):
             raise
         except CdcError as error:
-            raise Failure(self.name, error.message, error.hint) from None
+            raise WorkerFailedError(self.name, error.message, error.hint) from None
         except Exception as error:
             problem = f"`{self.name}` failed unexpectedly: {type(error).__name__}."
-            raise Failure(self.name, problem, "The log has the traceback. Nothing is lost.") from error
+            raise WorkerFailedError(
+                self.name, problem, "The log has the traceback. Nothing is lost."
+            ) from error
 
     def sleep(self, seconds: float) -> None:
         if self.stopping.wait(seconds):
@@ -114,7 +116,7 @@ class Job:
         """Call `attempt` until no outage (of the given servers) ends it. Raises `Stopped` if told to stop."""
 
         def is_waited_out(error: BaseException) -> bool:
-            return isinstance(error, Outage) and (servers is None or servers(error.server))
+            return isinstance(error, OutageError) and (servers is None or servers(error.server))
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(is_waited_out),
@@ -135,6 +137,6 @@ class Job:
 
     def _note_failure(self, retry: tenacity.RetryCallState) -> None:
         outage = retry.outcome and retry.outcome.exception()
-        assert isinstance(outage, Outage)
+        assert isinstance(outage, OutageError)
         self.retries += 1
         self.waiting(outage)

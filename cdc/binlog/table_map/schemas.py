@@ -6,9 +6,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from cdc.binlog.charsets import canonical_name, charset_of, text_decoder, widest_character
-from cdc.binlog.shape import ALIYUN_ROW_ID, GEOMETRIES, IMPLICIT_PERIOD, Column, Shape
 from cdc.binlog.table_map.parse import INTEGERS, LoggedColumn, TableMap, Wire
-from cdc.errors import UnreadableEvent
+from cdc.binlog.table_schema import ALIYUN_ROW_ID, GEOMETRIES, IMPLICIT_PERIOD, Column, TableSchema
+from cdc.errors import UnreadableEventError
 
 # MariaDB logs these just as it logs a BINARY of the same length.
 _LOGGED_AS_BINARY = {"inet4": 4, "inet6": 16, "uuid": 16}
@@ -20,11 +20,11 @@ _TEMPORALS = (Wire.TIME, Wire.DATETIME, Wire.TIMESTAMP)
 _HASH_NAME = re.compile(r"DB_ROW_HASH_\d+")
 
 
-def mismatch(table_map: TableMap, shape: Shape) -> str | None:
+def mismatch(table_map: TableMap, schema: TableSchema) -> str | None:
     """Why `shape` cannot be the one that the event was written with, or None if it can."""
-    columns = shape.with_implicit_period()
+    columns = schema.with_implicit_period()
     count = len(columns)
-    if len(table_map.columns) < count or not _are_hidden(table_map.columns[count:], table_map, shape):
+    if len(table_map.columns) < count or not _are_hidden(table_map.columns[count:], table_map, schema):
         return f"the event has {len(table_map.columns)} columns and the known definition has {count}"
     for number, (logged, column) in enumerate(zip(table_map.columns, columns, strict=False), 1):
         if difference := _difference(logged, column):
@@ -32,7 +32,7 @@ def mismatch(table_map: TableMap, shape: Shape) -> str | None:
     return None
 
 
-def shape_from_event(table_map: TableMap, known: Shape | None) -> Shape | None:
+def schema_from_event(table_map: TableMap, known: TableSchema | None) -> TableSchema | None:
     """The Shape that an event with FULL metadata gives. `known` adds only what no event says."""
     if table_map.columns[0].name is None:
         return None
@@ -63,7 +63,9 @@ def shape_from_event(table_map: TableMap, known: Shape | None) -> Shape | None:
     )
     if period_at == [len(columns), len(columns) + 1]:
         period_at = []
-    return Shape(table_map.database, table_map.table, columns, key, row_end, hashed_keys, tuple(period_at))
+    return TableSchema(
+        table_map.database, table_map.table, columns, key, row_end, hashed_keys, tuple(period_at)
+    )
 
 
 def labels_of(logged: LoggedColumn, charset: str | None) -> tuple[str | None, ...]:
@@ -77,10 +79,10 @@ def labels_of(logged: LoggedColumn, charset: str | None) -> tuple[str | None, ..
     return tuple(map(text, logged.labels or ()))
 
 
-def _are_hidden(extra: tuple[LoggedColumn, ...], table_map: TableMap, shape: Shape) -> bool:
+def _are_hidden(extra: tuple[LoggedColumn, ...], table_map: TableMap, schema: TableSchema) -> bool:
     if len(extra) == 1 and extra[0].wire is Wire.BIGINT and not table_map.mariadb:
-        return extra[0].name == ALIYUN_ROW_ID if extra[0].name else shape.aliyun_row_id
-    return not extra or (table_map.mariadb and shape.hashed_keys and all(map(_is_hash, extra)))
+        return extra[0].name == ALIYUN_ROW_ID if extra[0].name else schema.aliyun_row_id
+    return not extra or (table_map.mariadb and schema.hashed_keys and all(map(_is_hash, extra)))
 
 
 def _is_period(columns: list[LoggedColumn]) -> bool:
@@ -189,7 +191,7 @@ def _as_logged(table_map: TableMap, logged: LoggedColumn) -> Column:
         return column
     charset = charset_of(logged.collation or 0)
     if charset is None:
-        raise UnreadableEvent(
+        raise UnreadableEventError(
             f"The column `{name}` of {table_map.database}.{table_map.table} has the collation number "
             f"{logged.collation}, which cdc does not know."
         )
@@ -201,8 +203,8 @@ def _as_logged(table_map: TableMap, logged: LoggedColumn) -> Column:
     return replace(column, type=names[charset == "binary"], length=length)
 
 
-def _unknowable(table_map: TableMap, column: str, doubt: str) -> UnreadableEvent:
-    return UnreadableEvent(
+def _unknowable(table_map: TableMap, column: str, doubt: str) -> UnreadableEventError:
+    return UnreadableEventError(
         f"Of the column `{column}` in {table_map.database}.{table_map.table}, the binlog does not say "
         f"{doubt}, and the table's definition at that point is not known."
     )

@@ -29,7 +29,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     labels: tuple[str | None, ...] = ()  # of an ENUM or SET; None for one that could not be learnt
 
 
-class Shape(msgspec.Struct, frozen=True, omit_defaults=True):
+class TableSchema(msgspec.Struct, frozen=True, omit_defaults=True):
     database: str
     table: str
     columns: tuple[Column, ...]  # all that information_schema lists, invisible and generated ones too

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cdc.stages import reach
 from cdc.state.checkpoint import Checkpoint, save_checkpoint
 from cdc.state.snapshots import SnapshotProgress
 from cdc.state.store import Store
@@ -19,7 +20,7 @@ class _Mark(NamedTuple):
     snapshot: SnapshotProgress | None
 
 
-class Keeper:
+class Checkpointer:
     def __init__(
         self, store: Store, saved: Checkpoint, confirmed: Callable[[], int], logs_itself: bool
     ) -> None:
@@ -60,6 +61,7 @@ class Keeper:
                 mark = self._marks[0]
             if mark.checkpoint != self.saved and (final or not self._can_wait(mark)):
                 save_checkpoint(self._store, mark.checkpoint)
+                reach("checkpoint written", mark.sent - self._saved_sent)
                 self._saved_sent, self.saved = mark.sent, mark.checkpoint
             if mark.snapshot and mark.snapshot != self.saved_snapshot:
                 mark.snapshot.save(self._store)

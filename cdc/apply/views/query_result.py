@@ -40,7 +40,7 @@ _CONVERTERS: dict[int, Callable[[bytes], Any]] = {
 }
 
 
-class Found(NamedTuple):
+class QueryResult(NamedTuple):
     asked: Sequence[str]
     keys: list[str]  # of each row. MySQL may also give rows of other spellings, or of a range's new keys.
     columns: dict[str, Column]

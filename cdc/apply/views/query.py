@@ -8,18 +8,18 @@ from typing import TypeVar
 
 from pymysql.constants import ER
 
-from cdc.apply.views.found import Found
 from cdc.apply.views.keys import KeyType, key_type
 from cdc.apply.views.paging import KEY_SECONDS, PageSize
+from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.spec import Join, ViewSpec
 from cdc.apply.views.sql import KeyedSql, Query
 from cdc.apply.views.table_keys import Run, Span, TableKeys, key_count
 from cdc.config.declarations import TablePattern
 from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
-from cdc.errors import Failure, Outage
-from cdc.mysql.database import Database, Interrupted, QueryError, quote_name
-from cdc.mysql.results import Limit, Overrun, Result
+from cdc.errors import OutageError, WorkerFailedError
+from cdc.mysql.database import Database, QueryError, QueryInterruptedError, quote_name
+from cdc.mysql.results import Limit, OverrunError, Result
 from cdc.mysql.text import utf8
 
 S = TypeVar("S", bound=KeyedSql)
@@ -42,11 +42,11 @@ _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
 _FIX = "Correct the declaration, or the table. Names need their database, as in shop.product."
 
 
-class MissingTable(Outage):
+class MissingTableError(OutageError):
     """A restore or a migration may be half done."""
 
 
-class QueryFailed(Failure):
+class QueryFailedError(WorkerFailedError):
     """For some keys, or for all. `problem` quotes no row."""
 
     def __init__(self, spec: ViewSpec, problem: str, hint: str | None = None) -> None:
@@ -54,11 +54,11 @@ class QueryFailed(Failure):
         self.problem = problem
 
 
-class PageOverrun(QueryFailed):
+class PageOverrunError(QueryFailedError):
     """The query took too long, or gave too much."""
 
 
-class Source:
+class ViewQuery:
     """One thread at a time may use it."""
 
     def __init__(self, spec: ViewSpec, settings: MySQLSettings) -> None:
@@ -101,12 +101,12 @@ class Source:
             return [self.query.for_many(condition, kind.selected)]
         return [self.query.where(condition)]
 
-    def read(self, keys: Sequence[str]) -> list[Found]:
+    def read(self, keys: Sequence[str]) -> list[QueryResult]:
         """What each of its statements finds."""
         results = self._within_limit(self.statements(keys), key_count(keys))
         if not self.query.takes_many:
             return [
-                Found([key], [key] * len(result.columns[0].raw), result.by_name())
+                QueryResult([key], [key] * len(result.columns[0].raw), result.by_name())
                 for key, result in zip(keys, results, strict=True)
             ]
         (result,) = results
@@ -116,7 +116,7 @@ class Source:
         else:
             selected = result.columns[self._key_place]
         owners = self.key_type.from_selected(selected.raw)
-        return [Found(owners if isinstance(keys, Span) else keys, owners, result.by_name())]
+        return [QueryResult(owners if isinstance(keys, Span) else keys, owners, result.by_name())]
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
@@ -170,10 +170,12 @@ class Source:
                 for sql in statements:
                     results.append(self.database.select(sql, limit=Limit(limit.deadline, limit.size - size)))
                     size += results[-1].size
-        except Overrun:
+        except OverrunError:
             self.page_size.note_overrun(keys)
             problem = f"has a query that takes more than {limit.deadline - started:.0f} s."
-            raise PageOverrun(self.spec, problem, "`cdc check` names the indexes that it lacks.") from None
+            raise PageOverrunError(
+                self.spec, problem, "`cdc check` names the indexes that it lacks."
+            ) from None
         self.page_size.note_read(keys, size, time.monotonic() - started)
         return results
 
@@ -191,11 +193,11 @@ class Source:
             }
             self._columns[table] = time.monotonic(), columns
         if (column_type := columns.get(column.lower())) is None:
-            raise QueryFailed(
+            raise QueryFailedError(
                 self.spec, f"names `{column}`, which {table} lacks. {suggestion(column, columns)}"
             )
         if (kind := key_type(column_type, self.database.connection().escape)) is None:
-            raise QueryFailed(
+            raise QueryFailedError(
                 self.spec,
                 f"has {table}.{column}, a {column_type}, as a key; keys are integers, text, dates or binary.",
             )
@@ -211,18 +213,18 @@ class Source:
     def _errors(self, reads_rows: bool = True) -> Iterator[None]:
         try:
             yield
-        except (QueryError, Interrupted) as error:
+        except (QueryError, QueryInterruptedError) as error:
             self._columns.clear()
-            if isinstance(error, Interrupted) and not reads_rows:
+            if isinstance(error, QueryInterruptedError) and not reads_rows:
                 raise
             if error.code in _MISSING_TABLE:
                 problem = f"{self.spec.origin} cannot be read. {error.message}"
-                raise MissingTable("mysql", problem, _FIX) from None
+                raise MissingTableError("mysql", problem, _FIX) from None
             if (
                 isinstance(error, QueryError)
                 and error.may_quote_a_row
                 and (reads_rows or error.is_about_a_value)
             ):
                 hint = "Run the query for that key to see it."
-                raise QueryFailed(self.spec, f"cannot be read. {error.without_values}", hint) from None
-            raise QueryFailed(self.spec, f"cannot be read. {error.message}") from None
+                raise QueryFailedError(self.spec, f"cannot be read. {error.without_values}", hint) from None
+            raise QueryFailedError(self.spec, f"cannot be read. {error.message}") from None

@@ -1,0 +1,32 @@
+"""What a transport carries."""
+
+from typing import Literal
+
+import msgspec
+
+MAX_NAME_BYTES = 255  # of a destination's name, a key or a header's name
+
+Headers = tuple[tuple[str, str | int | bool], ...]
+
+# A record with this header asks a view to compare itself with MySQL. The value says why.
+REPAIR_HEADER = "x-cdc-repair"
+FIRST_START = "first start"  # asks only for a fill: capture has just begun to feed the view
+REPLAY_HEADER = "x-cdc-replay"
+
+
+class Destination(msgspec.Struct, frozen=True, cache_hash=True):
+    """What many records share. Build it once: a publisher encodes it once."""
+
+    name: str
+    kind: Literal["queue", "exchange"] = "queue"  # the key by which a listener names it
+    content_type: str = "text/plain"
+    may_drop: bool = False  # it is no fault if nobody is there to get a record
+    has_private_keys: bool = False  # a plugin makes them, perhaps of a row's values, so no log shows them
+
+
+class Record(msgspec.Struct, gc=False):
+    destination: Destination
+    body: bytes
+    id: str  # the same whenever it is sent again
+    key: str = ""  # a destination that leads to several readers chooses among them by this
+    headers: Headers = ()
