@@ -12,8 +12,7 @@ from cdc.broker.topology import Topology
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
 from cdc.mysql.database import Database
-from cdc.state.opening import open_store
-from cdc.state.store import DamagedStateError, Document
+from cdc.state.store import DamagedStateError, Document, open_store
 from cdc.worker import Worker
 
 log = structlog.get_logger()

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from zlib_ng.zlib_ng import crc32
 
 from cdc.binlog import events as codes
+from cdc.binlog.compression import unpack_payload
 from cdc.binlog.events import (
     ANONYMOUS_GTID,
     CHECKSUM_BYTES,
@@ -32,11 +33,9 @@ from cdc.binlog.events import (
     read_uint32,
 )
 from cdc.binlog.gtid import GtidSet, gtid_text, read_gtid
-from cdc.binlog.payload import unpack_payload
-from cdc.binlog.spool import Entry, Spool
 from cdc.binlog.statement import parse_statement
 from cdc.binlog.table_map import table_name
-from cdc.binlog.transactions import Transaction
+from cdc.binlog.transactions import Entry, Spool, Transaction
 from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 

@@ -7,14 +7,13 @@ from typing import Self
 from cdc.binlog.assembler import Assembler
 from cdc.binlog.events import FORMAT_DESCRIPTION, TIME_AT, TYPE_AT, read_uint32
 from cdc.binlog.gtid import GtidSet, read_gtid
-from cdc.binlog.session import Session
+from cdc.binlog.replication import ReplicationSession
 from cdc.binlog.statement import Statement
 from cdc.binlog.transactions import Transaction
 from cdc.config.settings import MySQLSettings
 from cdc.errors import FatalError, UnreadableEventError
-from cdc.mysql.pinned import PinnedDatabase
 from cdc.mysql.position import FIRST_OFFSET, Position
-from cdc.mysql.server import Server, ask_about_logs, log_end, log_files
+from cdc.mysql.server import SameServerDatabase, Server, ask_about_logs, log_end, log_files
 from cdc.worker import beat
 
 _READ_SECONDS = 0.5
@@ -26,7 +25,7 @@ def _nothing(database: str, table: str) -> bool:
 
 class Source:
     def __init__(self, settings: MySQLSettings) -> None:
-        self.database = PinnedDatabase(settings)
+        self.database = SameServerDatabase(settings)
         self.server = Server.describe(self.database)
 
     def __enter__(self) -> Self:
@@ -46,7 +45,7 @@ class Source:
 
     def file_created(self, file: str) -> int:
         """When the server began the file. After a reset, a file of the same name has another time."""
-        with closing(Session(self.database, Position(file, FIRST_OFFSET), None)) as session:
+        with closing(ReplicationSession(self.database, Position(file, FIRST_OFFSET), None)) as session:
             while True:
                 for event in session.read(_READ_SECONDS):
                     if event[TYPE_AT] == FORMAT_DESCRIPTION:
@@ -102,7 +101,7 @@ class Source:
             return
         if not self.has(assembler.position):
             raise FatalError(f"{self.database.address} no longer has the log at {assembler.position}.")
-        with closing(Session(self.database, assembler.position, None)) as session:
+        with closing(ReplicationSession(self.database, assembler.position, None)) as session:
             while assembler.position < end:
                 beat()
                 try:
@@ -114,6 +113,6 @@ class Source:
                 yield
 
 
-def at_position(error: UnreadableEventError, position: Position, way_on: str | None = None) -> FatalError:
+def at_position(error: UnreadableEventError, position: Position, fix: str | None = None) -> FatalError:
     cause = error.message.rstrip(".")
-    return FatalError(f"The transaction at {position} cannot be read: {cause}.", error.hint or way_on)
+    return FatalError(f"The transaction at {position} cannot be read: {cause}.", error.hint or fix)

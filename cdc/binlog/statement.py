@@ -6,9 +6,8 @@ from contextlib import suppress
 import msgspec
 
 from cdc.binlog.charsets import charset_of, text_decoder
-from cdc.binlog.cursor import Cursor, MalformedError
-from cdc.binlog.events import COMPRESSED_QUERY, EXECUTE_LOAD_QUERY, TYPE_AT
-from cdc.binlog.inflate import inflate
+from cdc.binlog.compression import inflate
+from cdc.binlog.events import COMPRESSED_QUERY, EXECUTE_LOAD_QUERY, TYPE_AT, ByteCursor, MalformedError
 from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 
@@ -61,18 +60,18 @@ class Statement(msgspec.Struct, frozen=True):
 def parse_statement(event: bytes, end: int, position: Position) -> Statement:
     """`event` begins with its header, and its data stops at `end`."""
     try:
-        return _parse(Cursor(event, _EVENT_FLAGS_AT, end), position)
+        return _parse(ByteCursor(event, _EVENT_FLAGS_AT, end), position)
     except MalformedError as error:
         raise UnreadableEventError(f"A query event cannot be read: {error}.") from None
 
 
-def _parse(cursor: Cursor, position: Position) -> Statement:
+def _parse(cursor: ByteCursor, position: Position) -> Statement:
     event_flags = cursor.integer(2)
     kind = cursor.data[TYPE_AT]
     cursor.take(8)  # the thread and the duration
     name_size, error_code, status_size = cursor.integer(), cursor.integer(2), cursor.integer(2)
     cursor.take(_LOAD_HEADER_SIZE if kind == EXECUTE_LOAD_QUERY else 0)
-    status, touched = _read_status(Cursor(cursor.take(status_size)))
+    status, touched = _read_status(ByteCursor(cursor.take(status_size)))
     database = cursor.take(name_size).decode(errors="replace")
     if cursor.integer():
         raise MalformedError("its database name does not end where its length says")
@@ -108,7 +107,7 @@ def _may_be_rewritten(text: bytes) -> bool:
     return bool(layout and text.startswith((b"`", b'"'), layout.end()))
 
 
-def _read_status(cursor: Cursor) -> tuple[dict[int, int], list[str]]:
+def _read_status(cursor: ByteCursor) -> tuple[dict[int, int], list[str]]:
     """The numeric variables, and the databases. Servers write new kinds last, so one ends the list."""
     values: dict[int, int] = {}
     databases = []

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cdc.binlog.assembler import Assembler
 from cdc.binlog.events import ANONYMOUS_GTID, TYPE_AT
 from cdc.binlog.gtid import GtidSet, gtid_text, read_gtid
-from cdc.binlog.session import Session
+from cdc.binlog.replication import ReplicationSession
 from cdc.binlog.source import Source, at_position
 from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
@@ -28,8 +28,7 @@ from cdc.mysql.position import Position
 from cdc.record import Record
 from cdc.schema.history import Correction, History
 from cdc.state.checkpoint import Checkpoint, Prepared
-from cdc.state.folder import state_folder
-from cdc.state.store import Store
+from cdc.state.store import Store, state_folder
 
 _COMMITTED_BYTES = 512 << 10
 _WAY_ON = (
@@ -105,7 +104,7 @@ class Reader:
                 str(each.position), each.gtid, b"", b"", [], 0, unread_xid=xid
             )
         self._visibility = Visibility(source, destination.keep_waiting)
-        self._session = Session(source.database, start.position, server_id)
+        self._session = ReplicationSession(source.database, start.position, server_id)
 
     def __enter__(self) -> Self:
         return self

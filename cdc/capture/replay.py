@@ -18,7 +18,7 @@ from cdc.errors import FatalError
 from cdc.mysql.position import Position
 from cdc.record import REPLAY_HEADER, Record
 from cdc.state.checkpoint import Checkpoint, load_checkpoint
-from cdc.state.opening import open_store
+from cdc.state.store import open_store
 from cdc.worker import Worker
 
 

@@ -11,8 +11,7 @@ from cdc.errors import CdcError, FatalError, OutageError
 from cdc.mysql.position import FIRST_OFFSET, Position
 from cdc.state.checkpoint import Checkpoint, Prepared, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
-from cdc.state.opening import open_store
-from cdc.state.store import DamagedStateError
+from cdc.state.store import DamagedStateError, open_store
 
 log = structlog.get_logger()
 

@@ -26,15 +26,13 @@ from cdc.capture.snapshot import Snapshots
 from cdc.capture.window import PublishWindow
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError, Stopped
-from cdc.mysql.pinned import ServerChangedError
 from cdc.mysql.position import Position
-from cdc.mysql.server import Server
+from cdc.mysql.server import Server, ServerChangedError
 from cdc.periodic import Periodic
 from cdc.record import FIRST_START
 from cdc.state.checkpoint import Checkpoint, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
-from cdc.state.opening import open_store
-from cdc.state.store import Store
+from cdc.state.store import Store, open_store
 from cdc.worker import Worker
 
 log = structlog.get_logger()

@@ -16,7 +16,7 @@ _PROBLEMS = {
     EffectKind.TRUNCATED: "TRUNCATE removed its rows, and the binlog does not list them.",
     EffectKind.DROPPED: "it was dropped or renamed away, and the binlog does not list its rows.",
     EffectKind.REPLACED: "another table took its name, and the binlog does not list the rows that differ.",
-    EffectKind.UNITEMISED: "a statement changed its rows, and the binlog has only the statement.",
+    EffectKind.NOT_ROW_LOGGED: "a statement changed its rows, and the binlog has only the statement.",
 }
 
 
@@ -57,7 +57,7 @@ class Statements:
             affected.append((effect, listeners))
             if self.observer:
                 self.observer(effect)
-            if effect.kind not in (EffectKind.TRUNCATED, EffectKind.UNITEMISED):
+            if effect.kind not in (EffectKind.TRUNCATED, EffectKind.NOT_ROW_LOGGED):
                 self._tables.forget(effect.database, effect.table)
                 self.altered.add((effect.database, effect.table or ""))
                 if effect.table:
@@ -65,7 +65,7 @@ class Statements:
             if problem := _PROBLEMS.get(effect.kind):
                 self._router.last_change = None
                 tables = f"{effect.database}.{effect.table or '*'}"
-                self._gaps.in_changes(effect.kind.name.lower(), tables, problem, transaction, listeners)
+                self._gaps.in_changes(effect.kind.value, tables, problem, transaction, listeners)
         self._batch.messages += statement_messages(transaction, event, affected)
 
     def _is_named(self, table: TablePattern) -> bool:

@@ -20,7 +20,7 @@ from cdc.listeners.withholding import withheld_names
 from cdc.mysql.position import Position
 from cdc.record import Record
 from cdc.state.checkpoint import Checkpoint
-from cdc.state.opening import open_store
+from cdc.state.store import open_store
 from cdc.worker import Worker
 
 log = structlog.get_logger()

@@ -18,7 +18,7 @@ def command(context: click.Context) -> None:
     """
     if context.invoked_subcommand:
         return
-    from cdc.state.opening import stored_checkpoint
+    from cdc.state.checkpoint import stored_checkpoint
 
     if not (checkpoint := stored_checkpoint(current_settings())):
         raise CdcError(

@@ -9,7 +9,7 @@ from cdc.listeners.binding import build_sender
 from cdc.listeners.change import Event
 from cdc.listeners.columns import NamedColumns
 from cdc.record import Record
-from cdc.schema.effects import Effect, EffectKind
+from cdc.schema.apply_ddl import Effect, EffectKind
 
 
 def statement_messages(
@@ -35,4 +35,4 @@ def statement_messages(
 def _operation(listener: ListenerSpec, kind: EffectKind) -> str | None:
     if kind is EffectKind.TRUNCATED:
         return "truncate" if listener.format and "delete" in listener.on else None
-    return "ddl" if listener.sends_ddl and kind is not EffectKind.UNITEMISED else None
+    return "ddl" if listener.sends_ddl and kind is not EffectKind.NOT_ROW_LOGGED else None

@@ -15,8 +15,6 @@ import pymysql
 from pymysql.connections import MySQLResult
 from pymysql.constants import COMMAND
 
-from cdc.mysql.text import utf8
-
 _NULL = b"\xfb"
 _FIRST_SPECIAL_MARK = 0xFE  # the end of the rows, an error, or a huge value
 _SHORT_SIZES = {bytes([size]): size for size in range(_NULL[0])}
@@ -24,7 +22,7 @@ _SIZE_BYTES = {b"\xfc": 2, b"\xfd": 3, b"\xfe": 8}
 _read_header = struct.Struct("<HBxB").unpack_from  # the length in two parts, and the first byte
 
 
-class Column(NamedTuple):
+class ResultColumn(NamedTuple):
     raw: list[Any]  # the bytes that the server sent, or None for NULL
     has_nulls: bool
     type: int  # its code
@@ -46,16 +44,16 @@ class Column(NamedTuple):
 
 class Result(NamedTuple):
     names: list[str]
-    columns: list[Column]
+    columns: list[ResultColumn]
     size: int  # of its rows, in bytes
 
     def rows(self) -> list[tuple[Any, ...]]:
-        return list(zip(*map(Column.values, self.columns), strict=True))
+        return list(zip(*map(ResultColumn.values, self.columns), strict=True))
 
     def dicts(self) -> list[dict[str, Any]]:
         return [dict(zip(self.names, row, strict=True)) for row in self.rows()]
 
-    def by_name(self) -> dict[str, Column]:
+    def by_name(self) -> dict[str, ResultColumn]:
         return dict(zip(self.names, self.columns, strict=True))
 
 
@@ -90,7 +88,7 @@ class _Reading(MySQLResult):
     def __init__(self, connection: Any, limit: Limit) -> None:
         super().__init__(connection)
         self._limit = limit
-        self.columns: list[Column] = []
+        self.columns: list[ResultColumn] = []
         self.size = 0
 
     def _read_rowdata_packet(self) -> None:
@@ -102,7 +100,7 @@ class _Reading(MySQLResult):
         with_nulls = {index % width for index in nulls}
         for number, (field, (encoding, parse)) in enumerate(zip(self.fields, self.converters, strict=True)):
             kind = field.type_code, bool(encoding), field.length, parse
-            self.columns.append(Column(values[number::width], number in with_nulls, *kind))
+            self.columns.append(ResultColumn(values[number::width], number in with_nulls, *kind))
 
     def _payloads(self) -> Iterator[bytes]:
         """Each row's packet. PyMySQL reads any that is special, or not whole in its buffer."""
@@ -153,3 +151,16 @@ class _Sizes(dict[bytes, int]):
 
     def __missing__(self, first: bytes) -> int:
         return self._unusual(first)
+
+
+def utf8(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return with_surrogates(raw, "utf_8")
+
+
+def with_surrogates(raw: bytes, codec: str) -> str:
+    """Servers store surrogates, which JSON cannot hold. A pair is its character and a lone one is U+FFFD."""
+    units = raw.decode(codec, "surrogatepass").encode("utf-16", "surrogatepass")
+    return units.decode("utf-16", "replace")

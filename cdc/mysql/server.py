@@ -1,12 +1,14 @@
-"""What a server says about itself and its binlog."""
+"""What a server says about itself and its binlog, and connections that keep to one server."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pymysql.constants import ER
 
-from cdc.errors import ConfigError
+from cdc.config.settings import MySQLSettings
+from cdc.errors import ConfigError, OutageError
 from cdc.mysql.database import Database, QueryError
 from cdc.mysql.position import Position
 
@@ -115,3 +117,41 @@ def binlog_off(database: Database) -> ConfigError:
         f"The binlog is off on {database.address}; cdc needs it on.",
         "Set `log_bin=binlog`, `binlog_format=ROW` and a `server_id` in my.cnf, and restart MySQL.",
     )
+
+
+# They lie idle for as long as the watched tables do. This is the most that every platform allows.
+_STAY_OPEN = "SET wait_timeout = 2147483"
+
+
+class ServerChangedError(OutageError):
+    pass
+
+
+class SameServerDatabase(Database):
+    """The address can move between two openings. The first decides which server is meant."""
+
+    def __init__(
+        self,
+        settings: MySQLSettings,
+        identity: str | None = None,
+        *,
+        session: Sequence[str] = (),
+        **options: Any,
+    ) -> None:
+        super().__init__(settings, session=(_STAY_OPEN, *session), **options)
+        self._identity = identity
+
+    def another(self, **options: Any) -> "SameServerDatabase":
+        """A further connection to the server that this one has reached."""
+        return SameServerDatabase(self.settings, self._identity, **options)
+
+    def connection(self) -> Any:
+        is_new = self._connection is None
+        connection = super().connection()
+        if is_new:
+            found = Server.describe(self).identity
+            self._identity = self._identity or found
+            if found != self._identity:
+                self.close()
+                raise ServerChangedError("mysql", f"{self.address} now leads to another server, {found}.")
+        return connection

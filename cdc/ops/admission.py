@@ -10,7 +10,7 @@ from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.settings import Settings
 from cdc.errors import CdcError, ConfigError, OutageError
 from cdc.ops.checks.essentials import logging_problems, table_problems
-from cdc.state.opening import stored_checkpoint
+from cdc.state.checkpoint import stored_checkpoint
 
 
 def has_never_started(settings: Settings) -> bool:

@@ -16,7 +16,7 @@ from cdc.errors import FatalError
 from cdc.mysql.database import QueryError
 from cdc.mysql.position import Position
 from cdc.schema.reconstruction import Reconstruction
-from cdc.schema.table import Missing, Name, Table
+from cdc.schema.table import Missing, Name, TableDefinition
 
 _MOST_BYTES_AHEAD = 32 << 20
 _MOST_DDL_AHEAD = 100  # each audit may have to undo them all
@@ -40,7 +40,7 @@ class Audit:
         ends = [end] if end.file == position.file else self._source.files()
         return sum(each.offset for each in ends if each >= position) - position.offset <= _MOST_BYTES_AHEAD
 
-    def table_in(self, name: Name, transaction: Position) -> Table | None:
+    def table_in(self, name: Name, transaction: Position) -> TableDefinition | None:
         """As it was for the rows of that transaction."""
         # The reader will meet an unreadable event by itself, and say where.
         with suppress(FatalError, QueryError):
@@ -50,17 +50,17 @@ class Audit:
                 and self._reconstruction.shows_whole(name)
             ):
                 table, _ = self._reconstruction.table(name, transaction)
-                return table if isinstance(table, Table) else None
+                return table if isinstance(table, TableDefinition) else None
         return None
 
-    def tables_before(self, names: list[Name], position: Position) -> dict[Name, Table | Missing]:
+    def tables_before(self, names: list[Name], position: Position) -> dict[Name, TableDefinition | Missing]:
         """Those that no DDL has touched since."""
         with suppress(FatalError, QueryError):
             return self._reconstruction.untouched_tables(names, position)
         return dict.fromkeys(names, Missing.UNKNOWN)
 
 
-def difference(tracked: Table, shown: Table) -> str | None:
+def difference(tracked: TableDefinition, shown: TableDefinition) -> str | None:
     """The first thing in which the two would read a row differently. It quotes no label."""
     for number, (ours, theirs) in enumerate(zip_longest(tracked.columns, shown.columns), 1):
         if not (ours and theirs):

@@ -11,7 +11,7 @@ from cdc.binlog.table_schema import ALIYUN_ROW_ID, Column, TableSchema
 from cdc.mysql.database import Database, QueryError, quote_name
 from cdc.schema.datatypes import ALIASES, charset_name, sized
 from cdc.schema.labels import read_labels
-from cdc.schema.table import IMPLICIT_ROW_END, ROW_ID, Name, RowId, Table
+from cdc.schema.table import IMPLICIT_ROW_END, ROW_ID, Name, RowId, TableDefinition
 
 _TABLES_PER_QUERY = 250  # bounds memory on servers with thousands of tables
 _NEVER_LOGGED = ("information_schema", "performance_schema")
@@ -55,7 +55,9 @@ def read_databases(database: Database) -> dict[str, str]:
     return {name: charset_name(charset) for name, charset in rows if name not in _NEVER_LOGGED}
 
 
-def read_tables(database: Database, db: str, only: str | None = None) -> Iterator[tuple[str, Table]]:
+def read_tables(
+    database: Database, db: str, only: str | None = None
+) -> Iterator[tuple[str, TableDefinition]]:
     mariadb = "mariadb" in database.value("SELECT VERSION()").lower()
     with suppress(QueryError):  # only MySQL 8.0.30 and later generate keys, and can hide them
         database.query("SET SESSION show_gipk_in_create_table_and_information_schema = ON")
@@ -91,7 +93,7 @@ def is_aliyun_rds(database: Database) -> bool:
 
 def _read_batch(
     database: Database, db: str, listed: Sequence[tuple[str, ...]], mariadb: bool
-) -> Iterator[tuple[str, Table]]:
+) -> Iterator[tuple[str, TableDefinition]]:
     arguments = [db, [row[0] for row in listed]]
     columns: dict[str, list[Column]] = defaultdict(list)
     periods: dict[str, dict[str, str]] = defaultdict(dict)
@@ -123,7 +125,7 @@ def _read_batch(
             row_end = periods[table].get("end", IMPLICIT_ROW_END) if kind == "SYSTEM VERSIONED" else None
             yield (
                 table,
-                Table(
+                TableDefinition(
                     tuple(columns[table]),
                     tuple(name for name in keys[table] if name not in (row_end, ALIYUN_ROW_ID)),
                     charset_name(collation) if collation else None,

@@ -15,22 +15,21 @@ from msgspec.structs import replace
 
 from cdc.binlog.source import Source
 from cdc.binlog.statement import Statement
-from cdc.binlog.table_map import TableMap, mismatch, schema_from_event
-from cdc.binlog.table_schema import TableSchema
+from cdc.binlog.table_map import TableMap
+from cdc.binlog.table_schema import TableSchema, mismatch, schema_from_event
 from cdc.config.declarations import TablePattern
 from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 from cdc.schema import catalog
+from cdc.schema.apply_ddl import Effect, EffectKind, apply_statement
 from cdc.schema.audit import Audit, Correction, difference
-from cdc.schema.dialect import Dialect
-from cdc.schema.effects import Effect, EffectKind, carry_out
-from cdc.schema.inventory import Inventory
-from cdc.schema.opening import Opening
+from cdc.schema.bootstrap import Bootstrap
+from cdc.schema.journal import Recorder
+from cdc.schema.operations import Dialect
 from cdc.schema.reconstruction import Reconstruction
-from cdc.schema.recorder import Recorder
-from cdc.schema.scope import Scope
+from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
-from cdc.schema.table import Missing, Name, Table
+from cdc.schema.table import Missing, Name, TableDefinition
 from cdc.state.store import Store
 
 __all__ = ["Correction", "Effect", "EffectKind", "History"]
@@ -50,7 +49,7 @@ class History:
         self._scope = Scope(patterns, source.server.variables.get("lower_case_table_names", "0") != "0")
         self._parser = Parser(self._scope, Dialect.of(source))
         self._reconstruction = Reconstruction(source, self._scope, self._parser)
-        self._inventory = Inventory(self._scope)
+        self._state = SchemaState(self._scope)
         self._recorder = Recorder(source, store, recording)
         self._audit = Audit(source, self._reconstruction)
         self._unaudited: dict[Name, None] = {}
@@ -73,8 +72,8 @@ class History:
         `version` is what a checkpoint stored with `start`. Without `recording`, `save` must not be called.
         """
         history = cls(source, store, patterns, recording)
-        opening = Opening(source, history._scope, history._recorder, history._reconstruction)
-        history._inventory = opening.inventory(start, version)
+        bootstrap = Bootstrap(source, history._scope, history._recorder, history._reconstruction)
+        history._state = bootstrap.state(start, version)
         history._note_unconfirmed(map(Name._make, history.tables()))
         return history
 
@@ -84,31 +83,27 @@ class History:
 
     def save(self, position: Position) -> None:
         """Stores every version so far. All statements before `position` must have been applied."""
-        self._recorder.save(self._inventory, position)
+        self._recorder.save(self._state, position)
 
     def schema(self, database: str, table: str) -> TableSchema | None:
-        found = self._inventory.table(self._scope.name(database, table))
-        return found.schema(database, table) if isinstance(found, Table) else None
+        found = self._state.table(self._scope.name(database, table))
+        return found.schema(database, table) if isinstance(found, TableDefinition) else None
 
     def tables(self) -> Iterable[tuple[str, str]]:
-        return list(self._inventory.tables())
+        return list(self._state.tables())
 
     def apply(self, statement: Statement) -> list[Effect]:
         """To be called in log order."""
         self._reconstruction.release(statement.position)
         if not (operations := self._parser.parse(statement)):
             return []
-        effects = carry_out(self._inventory, statement, operations)
+        effects = apply_statement(self._state, statement, operations)
         # At once, and not at the next row: by then, further DDL may have hidden the shape.
         for database, table, kind in effects:
             name = Name(database, table)
             altered = table and kind in (EffectKind.ALTERED, EffectKind.REPLACED)
-            if (
-                altered
-                and self._scope.is_listened_to(name)
-                and self._inventory.table(name) is Missing.UNKNOWN
-            ):
-                self._inventory.put(name, self._look_up(name, statement.position))
+            if altered and self._scope.is_listened_to(name) and self._state.table(name) is Missing.UNKNOWN:
+                self._state.put(name, self._look_up(name, statement.position))
         self._note_unconfirmed(name for operation in operations for name in operation.names)
         self._record(statement.position)
         return effects
@@ -119,7 +114,7 @@ class History:
             return
         names = list(islice(self._unaudited, _TABLES_PER_AUDIT))
         for name, shown in self._audit.tables_before(names, position).items():
-            if isinstance(shown, Table):
+            if isinstance(shown, TableDefinition):
                 self._confirm(name, shown)
             self._unaudited.pop(name, None)
         self._record(position)
@@ -131,7 +126,7 @@ class History:
     def schema_for(self, table_map: TableMap, position: Position) -> TableSchema:
         """`position` is where the transaction that holds the table map begins."""
         name = self._scope.name(table_map.database, table_map.table)
-        table = self._fitting(table_map, self._inventory.table(name))
+        table = self._fitting(table_map, self._state.table(name))
         if table and name in self._unaudited:
             table = self._audited(table_map, name, position) or table
         if table is None or (table.lacks_labels and table_map.columns[0].name is None):
@@ -147,18 +142,18 @@ class History:
         # The event takes a NOT NULL UNIQUE key for the primary one, which would make `key` hang on a setting.
         return replace(schema_from_event(table_map, known) or known, primary_key=known.primary_key)
 
-    def _schema(self, table_map: TableMap, table: Table) -> TableSchema:
+    def _schema(self, table_map: TableMap, table: TableDefinition) -> TableSchema:
         schema = table.schema(table_map.database, table_map.table)
         return replace(schema, aliyun_row_id=self._is_aliyun_rds and not table.primary_key)
 
     def _note_unconfirmed(self, names: Iterable[Name]) -> None:
         for name in filter(self._scope.is_listened_to, names):
-            if isinstance(table := self._inventory.table(name), Table) and not table.confirmed:
+            if isinstance(table := self._state.table(name), TableDefinition) and not table.confirmed:
                 self._unaudited[name] = None
             else:
                 self._unaudited.pop(name, None)
 
-    def _audited(self, table_map: TableMap, name: Name, position: Position) -> Table | None:
+    def _audited(self, table_map: TableMap, name: Name, position: Position) -> TableDefinition | None:
         # A catalog that does not fit the event has been changed since, by DDL that is not in the log.
         if not (shown := self._fitting(table_map, self._audit.table_in(name, position))):
             return None
@@ -166,20 +161,20 @@ class History:
         self._record(position)
         return table
 
-    def _confirm(self, name: Name, shown: Table) -> Table:
-        tracked = self._inventory.table(name)
+    def _confirm(self, name: Name, shown: TableDefinition) -> TableDefinition:
+        tracked = self._state.table(name)
         table = shown.completed_by(tracked)
-        if isinstance(tracked, Table) and (found := difference(tracked.completed_by(table), table)):
+        if isinstance(tracked, TableDefinition) and (found := difference(tracked.completed_by(table), table)):
             self._corrections.append(Correction(name, found))
-        self._inventory.put(name, table)
+        self._state.put(name, table)
         self._unaudited.pop(name, None)
         return table
 
-    def _look_up(self, name: Name, position: Position, whole_log: bool = False) -> Table | Missing:
+    def _look_up(self, name: Name, position: Position, whole_log: bool = False) -> TableDefinition | Missing:
         table, charset = self._reconstruction.table(name, position, whole_log=whole_log)
-        facts = self._inventory.database(name.database)
+        facts = self._state.database(name.database)
         if charset and facts and not facts.charset:
-            self._inventory.put(Name(name.database), replace(facts, charset=charset))
+            self._state.put(Name(name.database), replace(facts, charset=charset))
         return table
 
     def _improved(
@@ -187,30 +182,32 @@ class History:
         table_map: TableMap,
         name: Name,
         position: Position,
-        known: Table | None,
+        known: TableDefinition | None,
         whole_log: bool = False,
-    ) -> Table | None:
+    ) -> TableDefinition | None:
         found = self._fitting(table_map, self._look_up(name, position, whole_log))
         if found:
-            tracked = self._inventory.table(name)
-            if known is None and isinstance(tracked, Table):
+            tracked = self._state.table(name)
+            if known is None and isinstance(tracked, TableDefinition):
                 self._report_misfit(table_map, name, tracked)
             known = known.completed_by(found) if known else found
-            self._inventory.put(name, known)
+            self._state.put(name, known)
             self._note_unconfirmed([name])
         self._record(position)
         return known
 
     def _record(self, position: Position) -> None:
-        if facts := self._inventory.take_news():
+        if facts := self._state.take_news():
             self._recorder.record(position, facts)
 
-    def _fitting(self, table_map: TableMap, table: Table | Missing | None) -> Table | None:
-        if isinstance(table, Table) and not mismatch(table_map, self._schema(table_map, table)):
+    def _fitting(
+        self, table_map: TableMap, table: TableDefinition | Missing | None
+    ) -> TableDefinition | None:
+        if isinstance(table, TableDefinition) and not mismatch(table_map, self._schema(table_map, table)):
             return table
         return None
 
-    def _report_misfit(self, table_map: TableMap, name: Name, tracked: Table) -> None:
+    def _report_misfit(self, table_map: TableMap, name: Name, tracked: TableDefinition) -> None:
         if tracked.confirmed:
             event = "A table was changed by DDL that is not in the binlog"
         else:
@@ -218,9 +215,9 @@ class History:
         log.warning(event, table=str(name), difference=mismatch(table_map, self._schema(table_map, tracked)))
 
     def _unknown_schema(self, table_map: TableMap, name: Name, position: Position) -> UnreadableEventError:
-        tracked = self._inventory.table(name)
+        tracked = self._state.table(name)
         hidden_at = self._reconstruction.last_ddl(name, position)
-        if isinstance(tracked, Table):
+        if isinstance(tracked, TableDefinition):
             source = "the catalog showed" if tracked.confirmed else "cdc worked out from the logged DDL"
             misfit = mismatch(table_map, self._schema(table_map, tracked))
             cause = f"the event does not fit the definition that {source}: {misfit}"
@@ -230,10 +227,10 @@ class History:
             cause += f". The catalog cannot tell, because the table was changed or dropped at {hidden_at}"
         else:
             cause += ". Today's catalog shows this account no such table, or one that does not fit"
-        way_on = hidden_at or self._source.end()
+        readable_from = hidden_at or self._source.end()
         return UnreadableEventError(
             f"The columns that {name} had here are not known: {cause}.",
-            f"Its rows can be read from {way_on} on. Give that to --from-position; for the daemon, run "
-            f"`cdc position set {way_on}`, which skips what lies between, then `cdc verify --repair`. "
-            "With binlog_row_metadata=FULL, new events name their own columns.",
+            f"Its rows can be read from {readable_from} on. Give that to --from-position; for the daemon, "
+            f"run `cdc position set {readable_from}`, which skips what lies between, then "
+            "`cdc verify --repair`. With binlog_row_metadata=FULL, new events name their own columns.",
         )

@@ -1,11 +1,33 @@
 """What statements do to tables, with the syntax taken away."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from cdc.binlog.source import Source
 from cdc.binlog.table_schema import Column
-from cdc.schema.dialect import Dialect
+from cdc.schema.datatypes import charset_name
 from cdc.schema.table import Name
+
+
+class Dialect(NamedTuple):
+    """Which of the three grammars a server speaks: MySQL 5.7's, that of MySQL 8 and later, or MariaDB's."""
+
+    mariadb: bool = False
+    mysql_5: bool = False
+    utf8: str = "utf8mb3"  # what that name stands for
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        server = source.server
+        if not server.is_mariadb:
+            return cls(mysql_5=server.version < (8,))
+        # It depends on old_mode, which the binlog does not have.
+        return cls(mariadb=True, utf8=charset_name(source.database.value("SELECT CHARSET(_utf8'')")))
+
+    @property
+    def mysql_8(self) -> bool:
+        return not (self.mariadb or self.mysql_5)
+
 
 # In place of a character set.
 INHERITED = "default"  # that of the database
@@ -123,7 +145,7 @@ class Rename(Operation):
 
 
 @dataclass(slots=True)
-class Obscure(Operation):
+class UnknownChange(Operation):
     """Anything may have happened to the table, or to all in the database."""
 
 

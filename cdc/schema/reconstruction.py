@@ -12,12 +12,11 @@ from cdc.binlog.source import Source
 from cdc.binlog.statement import Statement
 from cdc.mysql.position import FIRST_OFFSET, Position
 from cdc.schema import catalog
-from cdc.schema.evolution import advance, obscure, rewind
-from cdc.schema.inventory import Inventory
+from cdc.schema.apply_ddl import advance, mark_unknown, rewind
 from cdc.schema.operations import EVERY_DATABASE, is_idle
-from cdc.schema.scope import Scope
+from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
-from cdc.schema.table import DatabaseFacts, Missing, Name, Table
+from cdc.schema.table import DatabaseFacts, Missing, Name, TableDefinition
 
 _ATTEMPTS = 3
 
@@ -35,25 +34,23 @@ class Reconstruction:
         self._known_range: tuple[Position, Position] | None = None
         self._known_ddl: list[_Ddl] = []
 
-    def inventory(self, at: Position, wanted: Callable[[str], bool]) -> Inventory:
+    def state(self, at: Position, wanted: Callable[[str], bool]) -> SchemaState:
         """The `wanted` databases before the transaction at `at`. Others are left unknown."""
         database = self._source.database
-        inventory = Inventory(self._scope)
+        state = SchemaState(self._scope)
         before = self._source.end()
         for name in catalog.locked_tables(database, wanted):
             catalog.wait_for_ddl(database, name)
         for db, charset in catalog.read_databases(database).items():
-            inventory.put(
-                self._scope.name(db, None), DatabaseFacts(charset) if wanted(db) else Missing.UNKNOWN
-            )
+            state.put(self._scope.name(db, None), DatabaseFacts(charset) if wanted(db) else Missing.UNKNOWN)
             for table, found in catalog.read_tables(database, db) if wanted(db) else ():
-                inventory.put(self._scope.name(db, table), found)
-        self._rewind(inventory, self._ddl(at, self._source.end()), before)
-        return inventory
+                state.put(self._scope.name(db, table), found)
+        self._rewind(state, self._ddl(at, self._source.end()), before)
+        return state
 
     def table(
         self, name: Name, at: Position, *, whole_log: bool = False
-    ) -> tuple[Table | Missing, str | None]:
+    ) -> tuple[TableDefinition | Missing, str | None]:
         """The table after the statements at `at`, and its database's character set.
 
         The `whole_log` may go back to the table's creation, and costs a pass over every file.
@@ -62,23 +59,23 @@ class Reconstruction:
         for _ in range(_ATTEMPTS):
             before = self._source.end()
             names = _related(name, self._ddl(since, before))
-            inventory = self._read(names)
+            state = self._read(names)
             ddl = [each for each in self._ddl(since, self._source.end()) if _touches(each, names)]
             if not ddl or ddl[-1].statement.position < before:
                 break
         past = [each for each in ddl if each.statement.position <= at]
-        self._rewind(inventory, ddl[len(past) :], before)
-        if whole_log and inventory.table(name) is Missing.UNKNOWN:
-            self._rewind(inventory, past, before)
-            catch_up(inventory, self._parser, (each.statement for each in past))
-        facts = inventory.database(name.database)
-        return inventory.table(name), facts.charset if facts else None
+        self._rewind(state, ddl[len(past) :], before)
+        if whole_log and state.table(name) is Missing.UNKNOWN:
+            self._rewind(state, past, before)
+            catch_up(state, self._parser, (each.statement for each in past))
+        facts = state.database(name.database)
+        return state.table(name), facts.charset if facts else None
 
-    def untouched_tables(self, names: list[Name], at: Position) -> dict[Name, Table | Missing]:
+    def untouched_tables(self, names: list[Name], at: Position) -> dict[Name, TableDefinition | Missing]:
         """Of these, the ones that are today as they were before the transaction at `at`."""
-        inventory = self._read(filter(self.shows_whole, names))
+        state = self._read(filter(self.shows_whole, names))
         touched = {name for ddl in self._ddl(at, self._source.end()) for each in ddl.names for name in each}
-        return {name: inventory.table(name) for name in names if touched.isdisjoint(_with_databases({name}))}
+        return {name: state.table(name) for name in names if touched.isdisjoint(_with_databases({name}))}
 
     def shows_whole(self, name: Name) -> bool:
         """An account with grants on single columns sees only those in the catalog."""
@@ -101,30 +98,30 @@ class Reconstruction:
         if self._known_range and self._known_range[1] <= position:
             self._known_range, self._known_ddl = None, []
 
-    def _read(self, names: Iterable[Name]) -> Inventory:
+    def _read(self, names: Iterable[Name]) -> SchemaState:
         database = self._source.database
-        inventory = Inventory(self._scope)
+        state = SchemaState(self._scope)
         tables = [name for name in names if name.table and self._scope.watches(name.database)]
         for name in tables:
             catalog.wait_for_ddl(database, name)
         for db, charset in catalog.read_databases(database).items():
-            inventory.put(self._scope.name(db, None), DatabaseFacts(charset))
+            state.put(self._scope.name(db, None), DatabaseFacts(charset))
         for name in tables:
             for _, found in catalog.read_tables(database, name.database, name.table):
-                inventory.put(name, found)
+                state.put(name, found)
             # DDL that the catalog already showed is in the log once its lock is released.
             catalog.wait_for_ddl(database, name)
-        return inventory
+        return state
 
-    def _rewind(self, inventory: Inventory, ddl: list[_Ddl], read_from: Position) -> None:
+    def _rewind(self, state: SchemaState, ddl: list[_Ddl], read_from: Position) -> None:
         for each in reversed(ddl):
             for operation in reversed(self._parser.outline(each.statement)):
                 if each.statement.position < read_from:
-                    rewind(inventory, operation)
+                    rewind(state, operation)
                 else:
                     for name in operation.names:
-                        obscure(inventory, name)
-        inventory.take_news()
+                        mark_unknown(state, name)
+        state.take_news()
 
     def _ddl(self, start: Position, end: Position) -> list[_Ddl]:
         """Remembers the range, so that a backlog is passed over once however many tables need it."""
@@ -142,11 +139,11 @@ class Reconstruction:
         return [each for each in self._known_ddl if each.statement.position >= start]
 
 
-def catch_up(inventory: Inventory, parser: Parser, statements: Iterable[Statement]) -> None:
+def catch_up(state: SchemaState, parser: Parser, statements: Iterable[Statement]) -> None:
     for statement in statements:
         for operation in parser.parse(statement):
-            advance(inventory, operation)
-        inventory.take_news()
+            advance(state, operation)
+        state.take_news()
 
 
 def _related(name: Name, ddl: list[_Ddl]) -> set[Name]:

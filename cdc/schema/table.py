@@ -33,7 +33,7 @@ class RowId(msgspec.Struct, frozen=True):
     auto_increment: bool
 
 
-class Table(msgspec.Struct, frozen=True, omit_defaults=True):
+class TableDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
     """A shape without its name, so that it can be renamed and copied."""
 
     columns: tuple[Column, ...]
@@ -66,9 +66,9 @@ class Table(msgspec.Struct, frozen=True, omit_defaults=True):
     def lacks_labels(self) -> bool:
         return any(None in column.labels for column in self.columns)
 
-    def completed_by(self, other: "Table | Missing") -> "Table":
+    def completed_by(self, other: "TableDefinition | Missing") -> "TableDefinition":
         """Takes what the catalog could not show from another account of the table at the same place."""
-        if not isinstance(other, Table):
+        if not isinstance(other, TableDefinition):
             return self
         table = replace(self._with_labels_from(other), charset=self.charset or other.charset)
         if other.row_id and not self.row_id and any(column.name.lower() == ROW_ID for column in self.columns):
@@ -78,7 +78,7 @@ class Table(msgspec.Struct, frozen=True, omit_defaults=True):
         period_at = other.period_at if self.row_end == other.row_end else ()
         return replace(table, period=self.period or other.period, period_at=self.period_at or period_at)
 
-    def _with_labels_from(self, other: "Table") -> "Table":
+    def _with_labels_from(self, other: "TableDefinition") -> "TableDefinition":
         accounts = {column.name: column.labels for column in other.columns}
         columns = list(self.columns)
         for index, column in enumerate(columns):
@@ -97,5 +97,5 @@ class DatabaseFacts(msgspec.Struct, frozen=True):
     complete: bool = True  # a table that is not listed does not exist
 
 
-class Uncertain(Exception):
+class UncertainDdlError(Exception):
     """What a statement did to a table cannot be told from its text."""

@@ -5,8 +5,10 @@ import secrets
 import msgspec
 from msgspec.structs import replace
 
+from cdc.config.settings import Settings
+from cdc.mysql.database import Database
 from cdc.mysql.position import Position
-from cdc.state.store import DamagedStateError, Document, Store
+from cdc.state.store import DamagedStateError, Document, FolderStore, Store, open_store, state_folder
 
 _NAME = "checkpoint"
 
@@ -52,3 +54,10 @@ def load_checkpoint(store: Store) -> Checkpoint | None:
 
 def save_checkpoint(store: Store, checkpoint: Checkpoint) -> None:
     store.save(_NAME, checkpoint)
+
+
+def stored_checkpoint(settings: Settings) -> Checkpoint | None:
+    if not settings.state_table:
+        return load_checkpoint(FolderStore(state_folder(settings)))
+    with Database(settings.mysql) as database:
+        return load_checkpoint(open_store(settings, database.query))

@@ -16,7 +16,7 @@ from cdc.config.settings import Settings
 from cdc.errors import OutageError
 from cdc.mysql.database import Arguments, Database
 from cdc.periodic import Periodic
-from cdc.state.folder import (
+from cdc.state.store import (
     FILE_MODE,
     create_private_folder,
     disk_errors,

@@ -13,8 +13,7 @@ from cdc.config.settings import Settings
 from cdc.errors import CdcError
 from cdc.mysql.database import Database
 from cdc.state.lease import is_leased
-from cdc.state.opening import open_store
-from cdc.state.store import Document, Store
+from cdc.state.store import Document, Store, open_store
 
 log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ from cdc.apply.views.query import QueryFailedError
 from cdc.apply.views.sync import sync
 from cdc.periodic import Periodic
 from cdc.sandbox import Redis
-from cdc.state.folder import FolderStore
+from cdc.state.store import FolderStore
 from tests.apply.catalogue import wait_for_json
 from tests.apply.dead import count_dead_letters, take_dead_letters
 from tests.apply.redis_groups import client_of

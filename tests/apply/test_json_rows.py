@@ -13,7 +13,7 @@ from cdc.apply.views.query_result import QueryResult
 from cdc.config.settings import MySQLSettings
 from cdc.mysql.database import Database
 from tests.binlog.random_values import RandomValues
-from tests.binlog.session import Session
+from tests.binlog.session import SqlSession
 
 TABLES = int(os.environ.get("ROWS_TABLES", 40))
 COLUMNS, ROWS = 30, 8
@@ -24,7 +24,7 @@ def open_session(mysql_flavor, cleanup):
     """A session, and a function from a query in its database to what it finds."""
 
     def open_session(flavor="mysql-8.4"):
-        session = cleanup.enter_context(closing(Session(mysql_flavor(flavor))))
+        session = cleanup.enter_context(closing(SqlSession(mysql_flavor(flavor))))
         settings = MySQLSettings(url=session.server.root_url)
         database = cleanup.enter_context(Database(settings, session=[f"USE {session.database}"], text=True))
 

@@ -7,7 +7,7 @@ import pytest
 
 from cdc.apply.views import paging
 from cdc.apply.views.sql import Query
-from tests.binlog.session import Session
+from tests.binlog.session import SqlSession
 
 ROWS = [("a", 1), ("a", 2), ("a", 2), ("b", 5), ("A", 70), ("a ", 900)]
 # Each with whether it is asked for many keys at once. `{t}` is the table.
@@ -162,7 +162,7 @@ def test_stored_surrogates_are_read_as_capture_reads_them(
     project, mysql_flavor, redis_server, cache, cleanup, open_view, flavor
 ):
     server = mysql_flavor(flavor)
-    session = cleanup.enter_context(closing(Session(server)))
+    session = cleanup.enter_context(closing(SqlSession(server)))
     session.run("""
         CREATE TABLE t (k INT, pair VARCHAR(9), lone VARCHAR(9)) CHARSET utf8;
         INSERT INTO t VALUES (1, x'EDA0BDEDB880', x'61EDA0BD')

@@ -1,11 +1,11 @@
-"""Asks a server for every character of every set. Run as a module, it rewrites `differences.json`."""
+"""Asks a server for every character of every set. Run as a module, it rewrites `charset_differences.json`."""
 
 import json
 from contextlib import closing
 
-from cdc.binlog.charsets.decoding import DIFFERENCES, MULTI_BYTE_CODECS, SINGLE_BYTE_CODECS, by_codec
+from cdc.binlog.charsets import DIFFERENCES, MULTI_BYTE_CODECS, SINGLE_BYTE_CODECS, by_codec
 from cdc.sandbox import MySQL
-from tests.binlog.session import Session
+from tests.binlog.session import SqlSession
 
 
 def server_characters(session, charset):
@@ -71,5 +71,5 @@ def rewrite(session):
 
 
 if __name__ == "__main__":
-    with MySQL("mysql-8.4") as server, closing(Session(server)) as connection:
+    with MySQL("mysql-8.4") as server, closing(SqlSession(server)) as connection:
         rewrite(connection)

@@ -13,7 +13,8 @@ import pymysql
 from pymysql.constants import CLIENT
 
 from cdc.binlog.rows import RowDecoder, select_expression, selected_value
-from cdc.binlog.table_map import mismatch, parse_table_map, schema_from_event
+from cdc.binlog.table_map import parse_table_map
+from cdc.binlog.table_schema import mismatch, schema_from_event
 from cdc.config.settings import MySQLSettings
 from cdc.mysql.database import Database
 from cdc.sandbox.mysql import FLAVORS, MARIADB
@@ -30,7 +31,7 @@ SETTINGS = [
 SETTING_NAMES = [flavor + "-full" * full for flavor, full in SETTINGS]
 
 
-class Session:
+class SqlSession:
     """Outside strict mode, so that every value that a column can hold can be written to it."""
 
     def __init__(self, server):

@@ -4,8 +4,15 @@ from random import Random
 
 import pytest
 
-from cdc.binlog.charsets import as_stored, canonical_name, charset_of, text_decoder, widest_character
-from cdc.binlog.charsets.decoding import MULTI_BYTE_CODECS, SINGLE_BYTE_CODECS
+from cdc.binlog.charsets import (
+    MULTI_BYTE_CODECS,
+    SINGLE_BYTE_CODECS,
+    as_stored,
+    canonical_name,
+    charset_of,
+    text_decoder,
+    widest_character,
+)
 from cdc.sandbox.mysql import FLAVORS, MARIADB
 from tests.binlog.charset_differences import server_characters
 

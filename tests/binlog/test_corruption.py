@@ -16,13 +16,13 @@ import pytest
 
 from cdc.binlog.assembler import Assembler
 from cdc.binlog.rows import RowDecoder
-from cdc.binlog.table_map import LoggedColumn, TableMap, Wire, parse_table_map, schema_from_event
-from cdc.binlog.table_schema import Column, TableSchema
+from cdc.binlog.table_map import LoggedColumn, TableMap, Wire, parse_table_map
+from cdc.binlog.table_schema import Column, TableSchema, schema_from_event
 from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 from cdc.sandbox.mysql import MARIADB
 from tests.binlog.random_values import RandomValues, damaged
-from tests.binlog.session import HEADER, MAGIC, ROWS_EVENTS, Session, decode_all, exact, walk
+from tests.binlog.session import HEADER, MAGIC, ROWS_EVENTS, SqlSession, decode_all, exact, walk
 
 TRIES = int(os.environ.get("ROWS_DAMAGE", 400))
 PAYLOAD = 40  # a compressed transaction
@@ -67,7 +67,7 @@ class Log(NamedTuple):
 def write_log(server, name, checksum):
     _, settings, opening = LOGS[name]
     random = Random(name)
-    with closing(Session(server)) as session:
+    with closing(SqlSession(server)) as session:
         for setting, value in (settings | {"binlog_checksum": checksum}).items():
             session.set_global(setting, value)
         values, writes = RandomValues(random, session), []

@@ -9,7 +9,7 @@ import pytest
 
 from cdc.binlog.assembler import Assembler
 from cdc.binlog.events import END_AT, OPERATIONS, TYPE_AT, read_uint32
-from cdc.binlog.packets import PacketSplitter
+from cdc.binlog.replication import PacketSplitter
 from cdc.mysql.position import Position
 
 FULL = 0xFFFFFF

@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from cdc.binlog.rows import RowDecoder
-from cdc.binlog.table_map import mismatch, schema_from_event, table_name
+from cdc.binlog.table_map import table_name
+from cdc.binlog.table_schema import mismatch, schema_from_event
 from cdc.errors import UnreadableEventError
 from cdc.sandbox.mysql import MARIADB
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from cdc.state.checkpoint import load_checkpoint, save_checkpoint
-from cdc.state.folder import FolderStore
+from cdc.state.store import FolderStore
 from tests.faults.numbers import Numbers
 
 

@@ -12,16 +12,16 @@ from tests.support.waiting import wait_until
 # Runs cdc with a fault in capture that no server can cause. A file named `fault` sets it off.
 WITH_A_FAULT = """
 import os, time
-from cdc.binlog.session import Session
+from cdc.binlog.replication import ReplicationSession
 from cdc.cli.main import main
 
-def read(self, timeout, read=Session.read):
+def read(self, timeout, read=ReplicationSession.read):
     secret = "-".join(["a", "local"])
     while os.path.exists("fault"):
         {fault}
     return read(self, timeout)
 
-Session.read = read
+ReplicationSession.read = read
 main()
 """
 

@@ -6,7 +6,7 @@ from cdc.binlog.source import Source
 from cdc.config.declarations import TablePattern
 from cdc.config.settings import MySQLSettings
 from cdc.schema.history import History
-from cdc.state.folder import FolderStore
+from cdc.state.store import FolderStore
 
 
 def source_of(server, url=None):

@@ -9,7 +9,7 @@ import pytest
 from cdc.errors import UnreadableEventError
 from cdc.schema import audit, catalog
 from cdc.schema.sql import definitions
-from tests.binlog.session import Session
+from tests.binlog.session import SqlSession
 from tests.schema.support import column_names, follow, open_history, source_of
 
 LISTENER = '[listener.all]\ntable = "{}.t"\nqueue = "changes"\nformat = "json"'
@@ -43,7 +43,7 @@ class Scene:
 @pytest.fixture
 def scene(mysql, cleanup, tmp_path, monkeypatch):
     monkeypatch.setattr(definitions, "_parse_redefinition", lambda *_: None)
-    session = Session(mysql)
+    session = SqlSession(mysql)
     cleanup.callback(session.close)
     return Scene(session, cleanup.enter_context(source_of(mysql)), tmp_path)
 

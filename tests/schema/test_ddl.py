@@ -20,11 +20,9 @@ import pytest
 from cdc.config.declarations import TablePattern
 from cdc.sandbox.mysql import FLAVORS
 from cdc.schema import catalog
-from cdc.schema.dialect import Dialect
-from cdc.schema.effects import carry_out
-from cdc.schema.evolution import rewind
-from cdc.schema.inventory import Inventory
-from cdc.schema.scope import Scope
+from cdc.schema.apply_ddl import apply_statement, rewind
+from cdc.schema.operations import Dialect
+from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
 from cdc.schema.table import DatabaseFacts, Missing, Name
 from tests.schema.support import assert_same_table, source_of
@@ -58,18 +56,18 @@ def read_catalog(source):
     return found
 
 
-def inventory_of(found, tracked=None):
-    inventory = Inventory(SCOPE)
+def state_of(found, tracked=None):
+    state = SchemaState(SCOPE)
     for name, value in found.items():
-        inventory.put(name, value.completed_by(tracked.table(name)) if tracked and name.table else value)
-    return inventory
+        state.put(name, value.completed_by(tracked.table(name)) if tracked and name.table else value)
+    return state
 
 
-def assert_agrees(inventory, found, sql, may_be_unknown):
-    for name in {*map(Name._make, inventory.tables()), *found}:
-        ours, theirs = inventory.table(name), found.get(name, Missing.ABSENT)
+def assert_agrees(state, found, sql, may_be_unknown):
+    for name in {*map(Name._make, state.tables()), *found}:
+        ours, theirs = state.table(name), found.get(name, Missing.ABSENT)
         if name.table is None:
-            assert inventory.database(name.database).charset in (theirs.charset, None), sql
+            assert state.database(name.database).charset in (theirs.charset, None), sql
         elif isinstance(ours, Missing) or isinstance(theirs, Missing):
             assert ours == theirs or (may_be_unknown and ours is Missing.UNKNOWN), (name, sql)
         else:
@@ -91,24 +89,26 @@ def test_tracked_tables_equal_the_catalog(mysql_flavor, cleanup, flavor, client,
         catalogs.append(read_catalog(source))
 
     parser = Parser(SCOPE, Dialect.of(source))
-    tracked = Inventory(SCOPE)
+    tracked = SchemaState(SCOPE)
     logged = list(source.statements(places[0], places[-1]))
     for step, (sql, notes) in enumerate(steps):
         before, after = catalogs[step : step + 2]
         statements = [each for each in logged if places[step] <= each.position < places[step + 1]]
 
         # What the catalog does not show is carried on from the last step.
-        inventory = tracked = inventory_of(before, tracked)
-        effects = [effect for each in statements for effect in carry_out(inventory, each, parser.parse(each))]
-        assert_agrees(inventory, after, sql, may_be_unknown="catalog" in notes)
+        state = tracked = state_of(before, tracked)
+        effects = [
+            effect for each in statements for effect in apply_statement(state, each, parser.parse(each))
+        ]
+        assert_agrees(state, after, sql, may_be_unknown="catalog" in notes)
         if "effects" in notes:
             assert ", ".join(f"{table or '*'} {kind}" for _, table, kind in effects) == notes["effects"], sql
 
-        inventory = inventory_of(after)
+        state = state_of(after)
         for operation in reversed([operation for each in statements for operation in parser.outline(each)]):
-            rewind(inventory, operation)
+            rewind(state, operation)
         if "IF NOT EXISTS" in sql and sql.startswith("CREATE"):
             before = after  # what it made is left in place
-        assert_agrees(inventory, before, f"undoing {sql}", may_be_unknown=True)
+        assert_agrees(state, before, f"undoing {sql}", may_be_unknown=True)
         if "undone" in notes:
-            assert Missing.UNKNOWN not in map(inventory.table, before), sql
+            assert Missing.UNKNOWN not in map(state.table, before), sql

@@ -14,14 +14,13 @@ from cdc.binlog.events import QUERY, TYPE_AT
 from cdc.binlog.statement import parse_statement
 from cdc.config.declarations import TablePattern
 from cdc.sandbox.mysql import FLAVORS
+from cdc.schema.apply_ddl import apply_statement
 from cdc.schema.catalog import read_tables
-from cdc.schema.dialect import Dialect
-from cdc.schema.effects import carry_out
-from cdc.schema.inventory import Inventory
-from cdc.schema.scope import Scope
+from cdc.schema.operations import Dialect
+from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
 from cdc.schema.table import DatabaseFacts, Missing, Name
-from tests.binlog.session import Session, split_events
+from tests.binlog.session import SqlSession, split_events
 from tests.schema.random_ddl import RandomDdl
 from tests.schema.support import assert_same_table, source_of
 
@@ -33,14 +32,14 @@ SEED = int(os.environ.get("GRAMMAR_SEED", "1"))
 @pytest.mark.parametrize("flavor", FLAVORS)
 def test_tracked_tables_equal_the_catalog_after_random_ddl(mysql_flavor, cleanup, flavor):
     random, server = Random(f"{SEED} {flavor}"), mysql_flavor(flavor)
-    session, ddl = cleanup.enter_context(closing(Session(server))), RandomDdl(random, flavor)
+    session, ddl = cleanup.enter_context(closing(SqlSession(server))), RandomDdl(random, flavor)
     source = cleanup.enter_context(source_of(server))
     if session.mariadb:
         session.run("SET system_versioning_alter_history = KEEP")
     name, start = Name(session.database, "t"), source.end()
-    inventory = Inventory(Scope([TablePattern(*name)], ignores_case=False))
-    inventory.put(Name(session.database), DatabaseFacts("utf8mb4"))
-    parser = Parser(inventory.scope, Dialect.of(source))
+    state = SchemaState(Scope([TablePattern(*name)], ignores_case=False))
+    state.put(Name(session.database), DatabaseFacts("utf8mb4"))
+    parser = Parser(state.scope, Dialect.of(source))
     log = cleanup.enter_context((server.data_directory / start.file).open("rb"))
     log.seek(start.offset)
 
@@ -48,7 +47,7 @@ def test_tracked_tables_equal_the_catalog_after_random_ddl(mysql_flavor, cleanup
     for _ in range(STEPS):
         with suppress(pymysql.DatabaseError):
             session.run(ddl.maybe(ddl.setting(), 0.05) or "DO 0")
-        before = inventory.table(name)
+        before = state.table(name)
         if before is Missing.ABSENT:
             sql = ddl.create("t")
         else:
@@ -61,21 +60,21 @@ def test_tracked_tables_equal_the_catalog_after_random_ddl(mysql_flavor, cleanup
         events = [event for event in split_events(log.read()) if event[TYPE_AT] == QUERY]
         statements = [parse_statement(event, len(event) - 4, start) for event in events]
         for statement in statements:
-            carry_out(inventory, statement, parser.parse(statement))
+            apply_statement(state, statement, parser.parse(statement))
 
-        ours = inventory.table(name)
+        ours = state.table(name)
         shown = dict(read_tables(source.database, *name)).get("t", Missing.ABSENT)
         # In some modes, a definition that the server writes itself lacks the character set.
         is_incomplete = any(each.may_be_rewritten and each.sql_mode for each in statements)
         if shown is Missing.ABSENT or (is_incomplete and ours is Missing.UNKNOWN):
             assert isinstance(ours, Missing), sql
-            inventory.put(name, shown)
+            state.put(name, shown)
             is_spent = True
             continue
         assert not isinstance(ours, Missing), (before, sql)
         assert ours.charset or is_incomplete, (before, sql)
         assert_same_table(ours.completed_by(shown), shown, (before, sql))
-        inventory.put(name, ours.completed_by(shown))
+        state.put(name, ours.completed_by(shown))
         is_spent = ours.lacks_labels or shown.lacks_labels or random.random() < 0.1
     assert accepted > STEPS / 10
     print(flavor, {"statements": STEPS, "accepted": accepted})

@@ -8,7 +8,7 @@ from cdc.binlog.rows import RowDecoder
 from cdc.binlog.table_map import parse_table_map
 from cdc.errors import UnreadableEventError
 from cdc.schema import catalog
-from tests.binlog.session import Session, decode_all
+from tests.binlog.session import SqlSession, decode_all
 from tests.schema.support import follow, open_history, source_of
 
 ALIYUN_ROW_ID = "`__#alibaba_rds_row_id#__`"
@@ -20,7 +20,7 @@ def rows_of(mysql_flavor, cleanup, tmp_path):
 
     def read(flavor, metadata, ddl, writes):
         server = mysql_flavor(flavor)
-        session = cleanup.enter_context(closing(Session(server)))
+        session = cleanup.enter_context(closing(SqlSession(server)))
         source = cleanup.enter_context(source_of(server))
         if metadata:
             session.set_global("binlog_row_metadata", metadata)

@@ -171,7 +171,7 @@ def test_a_table_from_an_unwatched_database_is_taken_from_the_catalog(scene, cle
 
 def test_saving_costs_nothing_when_nothing_is_new(scene, monkeypatch):
     history, checkpoint = scene.record("ALTER TABLE t ADD b INT")
-    monkeypatch.setattr("cdc.state.folder.FolderStore._write", None)
+    monkeypatch.setattr("cdc.state.store.FolderStore._write", None)
     monkeypatch.setattr(scene.source, "database", None)
     history.save(Position(checkpoint.file, checkpoint.offset + 1000))
 
@@ -191,7 +191,7 @@ def test_statements_that_do_not_matter_are_not_tokenized(scene, monkeypatch):
 def test_a_write_whose_table_lies_beyond_what_is_read_counts_for_the_whole_database(scene):
     sql = f"UPDATE /* {'x' * 5000} */ t SET a = 1"
     effects = scene.open().apply(Statement(scene.start, scene.database, sql))
-    assert effects == [Effect(scene.database, None, EffectKind.UNITEMISED)]
+    assert effects == [Effect(scene.database, None, EffectKind.NOT_ROW_LOGGED)]
 
 
 def test_damage_stops_a_resume_and_setting_the_position_gets_past_it(scene):

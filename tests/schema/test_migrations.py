@@ -88,8 +88,8 @@ def test_an_unknown_shape_stops_with_a_position_that_works(audited, run):
 
     result = audited.cdc("tail", "--from-position", start, "--no-follow")
     assert (result.returncode, result.stdout) == (78, "")
-    way_on = re.search(r"can be read from (\S+) on", result.stderr)[1]
-    assert rows_of(audited.tail(way_on)) == [[("id", 4), ("b", 5)]]
+    readable_from = re.search(r"can be read from (\S+) on", result.stderr)[1]
+    assert rows_of(audited.tail(readable_from)) == [[("id", 4), ("b", 5)]]
 
 
 def test_ddl_that_is_not_understood_or_not_logged_falls_back_on_the_catalog(audited, broker, run):

@@ -19,7 +19,7 @@ from cdc.mysql.position import Position
 from cdc.sandbox.mysql import FLAVORS
 from cdc.schema.catalog import read_schema
 from tests.binlog.random_values import RandomValues
-from tests.binlog.session import Session
+from tests.binlog.session import SqlSession
 from tests.schema.support import source_of
 from tests.support.waiting import wait_until
 
@@ -241,7 +241,7 @@ def assert_changes_rebuild_each_step(changes, steps):
 @pytest.mark.parametrize("flavor", SERVERS)
 def test_emitted_changes_rebuild_the_tables(project, broker, mysql_flavor, cleanup, flavor):
     random, server = Random(f"{SEED} {flavor}"), mysql_flavor(flavor)
-    session = cleanup.enter_context(closing(Session(server)))
+    session = cleanup.enter_context(closing(SqlSession(server)))
     source = cleanup.enter_context(source_of(server))
     workload = Workload(random, session, source)
     for table in TABLES:

@@ -9,12 +9,11 @@ from cdc.binlog.statement import parse_statement
 from cdc.config.declarations import TablePattern
 from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
-from cdc.schema.dialect import Dialect
-from cdc.schema.effects import carry_out
-from cdc.schema.inventory import Inventory
-from cdc.schema.scope import Scope
+from cdc.schema.apply_ddl import apply_statement
+from cdc.schema.operations import Dialect
+from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
-from tests.binlog.session import Session
+from tests.binlog.session import SqlSession
 
 POSITION = Position("binlog.000001", 4)
 SQL = "CREATE TABLE t (id INT PRIMARY KEY, `名` ENUM('s3cret', 'b') DEFAULT 'b', c DECIMAL(5,2)) CHARSET gbk"
@@ -22,7 +21,7 @@ SQL = "CREATE TABLE t (id INT PRIMARY KEY, `名` ENUM('s3cret', 'b') DEFAULT 'b'
 
 @pytest.fixture(scope="module")
 def event(mysql):
-    with closing(Session(mysql)) as session:
+    with closing(SqlSession(mysql)) as session:
         return session.events(f"SET character_set_server = koi8r; {SQL}")[-1][:-4]
 
 
@@ -49,5 +48,5 @@ def test_a_damaged_event_raises_nothing_else(event):
         except UnreadableEventError:
             unreadable += 1
         else:
-            carry_out(Inventory(scope), statement, parser.parse(statement))
+            apply_statement(SchemaState(scope), statement, parser.parse(statement))
     assert 0 < unreadable < 1500

@@ -9,17 +9,17 @@ import pytest
 
 from cdc.apply.views.resume import SyncProgress
 from cdc.broker.dead_letters import DeadLetter
-from cdc.schema.journal import Head, Page, Part
+from cdc.schema.journal import EntryPage, Head, SnapshotPart
 from cdc.state.checkpoint import Checkpoint
-from cdc.state.folder import FolderStore
 from cdc.state.snapshots import SnapshotProgress
+from cdc.state.store import FolderStore
 
 SAMPLES = Path(__file__).parent / "format-1"
 KINDS = {
     "checkpoint": Checkpoint,
     "schema-*-head": Head,
-    "schema-*-part-*": Part,
-    "schema-*-entries": Page,
+    "schema-*-part-*": SnapshotPart,
+    "schema-*-entries": EntryPage,
     "snapshot-*": SnapshotProgress,
     "sync.*": SyncProgress,
 }

@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from cdc.state.checkpoint import Checkpoint
-from cdc.state.folder import FolderStore
+from cdc.state.store import FolderStore
 from tests.faults.numbers import STATE_GRANTS, Numbers
 from tests.state.test_formats import SAMPLES
 

@@ -3,7 +3,7 @@
 import pyjson5
 
 from cdc.apply.views.json_rows import NULL, encode_json
-from cdc.mysql.text import utf8
+from cdc.mysql.results import utf8
 
 _MAX_NESTING = 16
 _MOST_REMEMBERED_BYTES = 4 << 20

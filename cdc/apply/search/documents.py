@@ -27,7 +27,7 @@ from cdc.apply.search.values import Fitter, parsed_json
 from cdc.apply.views.json_rows import NULL, Cells, encoded, json_cells, json_objects, plain_texts
 from cdc.apply.views.query_result import QueryResult, is_plain_text, typed
 from cdc.apply.views.target import Entry, Rejected
-from cdc.mysql.results import Column
+from cdc.mysql.results import ResultColumn
 
 log = structlog.get_logger()
 
@@ -110,7 +110,7 @@ class Documents:
             for name, column in self._selection.columns.items()
         )
 
-    def _needs_fitting(self, name: str, column: Column) -> bool:
+    def _needs_fitting(self, name: str, column: ResultColumn) -> bool:
         if column.type == FIELD_TYPE.GEOMETRY or name in self._selection.json_texts:
             return True
         if name not in self.fields:
@@ -126,7 +126,7 @@ class Documents:
             )
         return kind not in TEXT_TYPES
 
-    def _values(self, name: str, column: Column, unfit: dict[int, str]) -> list[Any]:
+    def _values(self, name: str, column: ResultColumn, unfit: dict[int, str]) -> list[Any]:
         kind = type_of(self.fields.get(name, {}))
         if column.type == FIELD_TYPE.GEOMETRY and kind != "binary":
             is_on_earth = kind in ("geo_point", "geo_shape")
@@ -186,7 +186,7 @@ def _add_attributes(
     return left_out
 
 
-def _texts(column: Column) -> list[bytes | None]:
+def _texts(column: ResultColumn) -> list[bytes | None]:
     return column.raw if is_plain_text(column) else plain_texts(column)
 
 

@@ -16,7 +16,7 @@ from cdc.apply.views.query_result import QueryResult, is_plain_text
 from cdc.apply.views.sql import Query
 from cdc.binlog.table_schema import GEOMETRIES
 from cdc.mysql.database import QueryError, quote_name
-from cdc.mysql.results import Column
+from cdc.mysql.results import ResultColumn
 
 _DATE_CODES = {FIELD_TYPE.DATE, FIELD_TYPE.NEWDATE, FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP}
 _DATE_TYPES = {"date", "datetime", "timestamp"}
@@ -35,7 +35,7 @@ class Selection:
         self._expressions: dict[str, list[exp.Expr]] = {}
         self._lineage = Lineage(None, self._source.column_types)
         self._is_mariadb = False
-        self.columns: dict[str, Column] = {}  # with no rows
+        self.columns: dict[str, ResultColumn] = {}  # with no rows
         self.origins: dict[str, list[Origin]] = {}  # by column
         self.json_texts: set[str] = set()  # columns that are JSON, and come as text
         self.twins: dict[str, str] = {}  # for a column, the one that has its time in UTC

@@ -23,7 +23,7 @@ from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.search.values import parsed_json
 from cdc.apply.views.query_result import INTEGER_TYPES, QueryResult
 from cdc.apply.views.target import Rejected
-from cdc.mysql.results import Column
+from cdc.mysql.results import ResultColumn
 
 log = structlog.get_logger()
 
@@ -86,7 +86,7 @@ class Trial:
 
     def _parts(self, sample: QueryResult, documents: Documents) -> Iterator[tuple[str, QueryResult]]:
         """The columns of each field, under keys that no other part has."""
-        parts: dict[str, dict[str, Column]] = defaultdict(dict)
+        parts: dict[str, dict[str, ResultColumn]] = defaultdict(dict)
         for name, column in sample.columns.items():
             owner = self._stands_for.get(name, name)
             parts[documents.holder_of(owner) or owner][name] = column
@@ -107,7 +107,7 @@ class Trial:
         keys = [str(row) for row in range(count)]
         return QueryResult(keys, keys, columns)
 
-    def _typical(self, name: str, column: Column) -> bytes | None:
+    def _typical(self, name: str, column: ResultColumn) -> bytes | None:
         """None where the type says nothing of the values, as for text."""
         origins = self._selection.origins.get(name, [])
         declared = origins[0].type if len(origins) == 1 and not origins[0].is_in_json else ""

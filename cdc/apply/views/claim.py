@@ -11,9 +11,8 @@ from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, ConfigError
 from cdc.mysql.database import Database
 from cdc.mysql.server import Server, ancestors, clock_micros
-from cdc.state.checkpoint import Checkpoint
+from cdc.state.checkpoint import Checkpoint, stored_checkpoint
 from cdc.state.lease import is_leased
-from cdc.state.opening import stored_checkpoint
 
 _TRUSTED_SECONDS = 2
 

@@ -8,7 +8,7 @@ from cdc.broker.link import Connection
 from cdc.broker.topology import Topology
 from cdc.errors import CdcError
 from cdc.mysql.server import Server, log_end
-from cdc.state.opening import stored_checkpoint
+from cdc.state.checkpoint import stored_checkpoint
 
 _POLL_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 60

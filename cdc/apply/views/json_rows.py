@@ -11,7 +11,7 @@ import msgspec
 from pymysql.constants import FIELD_TYPE
 
 from cdc.apply.views.query_result import INTEGER_TYPES, is_plain_text, typed
-from cdc.mysql.results import Column
+from cdc.mysql.results import ResultColumn
 
 NULL = b"null"
 
@@ -36,7 +36,7 @@ class Cells(NamedTuple):
         return exact_json.decode_lines(b"\n".join(self.whole()))
 
 
-def json_cells(column: Column) -> Cells:
+def json_cells(column: ResultColumn) -> Cells:
     if column.type in INTEGER_TYPES or column.type == FIELD_TYPE.NEWDECIMAL:
         digits = [each or NULL for each in column.raw] if column.has_nulls else column.raw
         # Not by the ZEROFILL flag, which an expression over such a column may lack.
@@ -47,7 +47,7 @@ def json_cells(column: Column) -> Cells:
     return encoded(typed(column))
 
 
-def plain_texts(column: Column) -> list[bytes | None]:
+def plain_texts(column: ResultColumn) -> list[bytes | None]:
     """Text as it is, and the rest as in JSON, with no quotes."""
     return [
         None if value is None else value.encode() if isinstance(value, str) else cell.strip(b'"')

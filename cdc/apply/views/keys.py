@@ -11,7 +11,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from cdc.mysql.text import utf8
+from cdc.mysql.results import utf8
 
 Escape = Callable[[Any], str]
 

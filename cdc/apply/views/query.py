@@ -19,8 +19,7 @@ from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
 from cdc.errors import OutageError, WorkerFailedError
 from cdc.mysql.database import Database, QueryError, QueryInterruptedError, quote_name
-from cdc.mysql.results import Limit, OverrunError, Result
-from cdc.mysql.text import utf8
+from cdc.mysql.results import Limit, OverrunError, Result, utf8
 
 S = TypeVar("S", bound=KeyedSql)
 

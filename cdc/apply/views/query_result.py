@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from pymysql.constants import FIELD_TYPE
 
-from cdc.mysql.results import Column
-from cdc.mysql.text import utf8
+from cdc.mysql.results import ResultColumn, utf8
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -43,7 +42,7 @@ _CONVERTERS: dict[int, Callable[[bytes], Any]] = {
 class QueryResult(NamedTuple):
     asked: Sequence[str]
     keys: list[str]  # of each row. MySQL may also give rows of other spellings, or of a range's new keys.
-    columns: dict[str, Column]
+    columns: dict[str, ResultColumn]
 
     def rows(self) -> list[Row]:
         values = zip(*map(typed, self.columns.values()), strict=True)
@@ -58,12 +57,12 @@ class QueryResult(NamedTuple):
         return grouped
 
 
-def typed(column: Column) -> list[Any]:
+def typed(column: ResultColumn) -> list[Any]:
     """Numbers and JSON are parsed. The rest is text, or bytes for binary types."""
     if column.type == FIELD_TYPE.BIT:
         return column.mapped(partial(_bits, column.length))
     return column.mapped(_CONVERTERS[column.type]) if column.type in _CONVERTERS else column.values()
 
 
-def is_plain_text(column: Column) -> bool:
+def is_plain_text(column: ResultColumn) -> bool:
     return column.is_text and column.type not in _CONVERTERS

@@ -9,8 +9,7 @@ import structlog
 from cdc.apply.views.sync import Step, sync
 from cdc.apply.views.view import View
 from cdc.errors import CdcError
-from cdc.state.folder import FolderStore, state_folder
-from cdc.state.store import DamagedStateError, Document
+from cdc.state.store import DamagedStateError, Document, FolderStore, state_folder
 
 log = structlog.get_logger()
 

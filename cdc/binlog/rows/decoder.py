@@ -7,16 +7,15 @@ from copy import copy
 from threading import Lock
 from typing import ClassVar, NamedTuple, Self
 
-from cdc.binlog.cursor import Cursor, MalformedError
-from cdc.binlog.inflate import inflate
+from cdc.binlog.compression import inflate
+from cdc.binlog.events import ByteCursor, MalformedError
 from cdc.binlog.rows import stepwise
 from cdc.binlog.rows.fields import field_of
 from cdc.binlog.rows.json import print_documents
 from cdc.binlog.rows.stepwise import DAMAGE, Image, Slot
 from cdc.binlog.rows.unrolled import ReadRows, unroll
-from cdc.binlog.rows.versioning import current_rows
-from cdc.binlog.table_map import TableMap, Wire, mismatch
-from cdc.binlog.table_schema import Column, Row, TableSchema
+from cdc.binlog.table_map import TableMap, Wire
+from cdc.binlog.table_schema import Column, Row, TableSchema, mismatch
 from cdc.errors import UnreadableEventError
 
 # Compiling costs about as much as walking this many images. Most tables never earn it.
@@ -131,22 +130,22 @@ class RowDecoder:
         return UnreadableEventError(f"A rows event of {self._table} cannot be read: {error}.")
 
     def _decode(self, event: bytes, end: int) -> list[Row]:
-        cursor = Cursor(event, 0, end)
+        cursor = ByteCursor(event, 0, end)
         code = cursor.take(_HEAD)[4]
         if code not in _KINDS:
             raise MalformedError(f"it has the event type {code}, which cdc does not know")
         kind = _KINDS[code]
         layout = self._layout(cursor, kind)
         if kind.compressed:
-            cursor = Cursor(inflate(event[cursor.offset : end]))
+            cursor = ByteCursor(inflate(event[cursor.offset : end]))
         elif layout.unrolled and not self._row_end:
             self._shortcuts[code] = event[_HEAD : cursor.offset], cursor.offset, layout
         rows = self._rows(cursor, kind, layout)
         if self._row_end:
-            return current_rows(rows, kind.images == 2, self._row_end, self._keep_row_end)
+            return _current_rows(rows, kind.images == 2, self._row_end, self._keep_row_end)
         return rows
 
-    def _layout(self, cursor: Cursor, kind: _Kind) -> _Layout:
+    def _layout(self, cursor: ByteCursor, kind: _Kind) -> _Layout:
         if kind.has_extra_data:
             cursor.take(cursor.integer(2) - 2)
         count = cursor.packed()
@@ -164,7 +163,7 @@ class RowDecoder:
     def _image(self, bitmap: int) -> Image:
         return tuple(slot for index, slot in enumerate(self._slots) if bitmap >> index & 1)
 
-    def _rows(self, cursor: Cursor, kind: _Kind, layout: _Layout) -> list[Row]:
+    def _rows(self, cursor: ByteCursor, kind: _Kind, layout: _Layout) -> list[Row]:
         may_hold_diffs = kind.has_value_options and self._json_columns
         is_busy = layout.images_read >= UNROLL_AFTER_IMAGES
         if is_busy and not layout.unrolled and all(layout.images) and not may_hold_diffs:
@@ -185,3 +184,26 @@ def _with_hidden_columns(schema: TableSchema, table_map: TableMap) -> list[Colum
     """No declared column has an empty name, so those that get one are never wanted."""
     columns = schema.with_implicit_period()
     return columns + [Column("", "bigint")] * (len(table_map.columns) - len(columns))
+
+
+# Stands for the after image of an update that turned a row into history: to `SELECT`, a delete.
+ENDED: Row = {}
+
+# The end of a current row: the last TIMESTAMP before and since MariaDB 11.5, or the last transaction id.
+_NEVER = ("2038-01-19 03:14:07.999999", "2106-02-07 06:28:15.999999", 2**64 - 1)
+
+
+def _current_rows(rows: list[Row], is_update: bool, row_end: str, keep_row_end: bool) -> list[Row]:
+    """MariaDB's system-versioned tables keep their history among their rows. `SELECT` does not show it."""
+    # An image without the column has not had it changed.
+    is_current = [row.get(row_end, _NEVER[0]) in _NEVER for row in rows]
+    if not keep_row_end:
+        for row in rows:
+            row.pop(row_end, None)
+    if not is_update:
+        return [row for row, current in zip(rows, is_current, strict=True) if current]
+    changes: list[Row] = []
+    for index in range(0, len(rows), 2):
+        if is_current[index]:
+            changes += rows[index], rows[index + 1] if is_current[index + 1] else ENDED
+    return changes

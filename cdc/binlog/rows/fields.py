@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from cdc.binlog.charsets import canonical_name, text_decoder
-from cdc.binlog.cursor import MalformedError
-from cdc.binlog.inflate import inflate_column
+from cdc.binlog.compression import inflate_column
+from cdc.binlog.events import MalformedError
 from cdc.binlog.rows import temporal
 from cdc.binlog.rows.numbers import decimal_reader, finite, shortest_float
-from cdc.binlog.table_map import LoggedColumn, Wire, labels_of
-from cdc.binlog.table_schema import Column, Value
+from cdc.binlog.table_map import LoggedColumn, Wire
+from cdc.binlog.table_schema import Column, Value, labels_of
 from cdc.errors import UnreadableEventError
-from cdc.mysql.text import utf8
+from cdc.mysql.results import utf8
 
 Convert = Callable[[Any], Value]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from decimal import ROUND_UP, Context
 from functools import lru_cache
 
-from cdc.binlog.cursor import MalformedError
+from cdc.binlog.events import MalformedError
 
 _FLOAT = struct.Struct("<f")
 _SMALLEST_NORMAL_FLOAT = 2.0**-126

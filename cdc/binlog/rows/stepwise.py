@@ -3,7 +3,7 @@
 import struct
 from typing import Any, NamedTuple
 
-from cdc.binlog.cursor import Cursor, MalformedError
+from cdc.binlog.events import ByteCursor, MalformedError
 from cdc.binlog.rows.fields import Field
 from cdc.binlog.rows.json.patch import Patch
 from cdc.binlog.table_schema import Row
@@ -26,7 +26,7 @@ class Slot(NamedTuple):
 Image = tuple[Slot, ...]  # the columns that an event's before or after images hold
 
 
-def read_rows(cursor: Cursor, images: tuple[Image, ...]) -> list[Row]:
+def read_rows(cursor: ByteCursor, images: tuple[Image, ...]) -> list[Row]:
     if not any(images):
         # `INSERT … VALUES ()` under MINIMAL: a row of no bytes.
         if cursor:
@@ -38,7 +38,7 @@ def read_rows(cursor: Cursor, images: tuple[Image, ...]) -> list[Row]:
     return rows
 
 
-def read_partial_updates(cursor: Cursor, images: tuple[Image, ...], json_columns: int) -> list[Row]:
+def read_partial_updates(cursor: ByteCursor, images: tuple[Image, ...], json_columns: int) -> list[Row]:
     """An after image starts with a bit for each JSON column, set if it holds changes, not a document."""
     rows: list[Row] = []
     while cursor or not rows:
@@ -64,7 +64,7 @@ def read_partial_updates(cursor: Cursor, images: tuple[Image, ...], json_columns
     return rows
 
 
-def _read_image(cursor: Cursor, image: Image) -> Row:
+def _read_image(cursor: ByteCursor, image: Image) -> Row:
     nulls = cursor.integer((len(image) + 7) // 8)
     data, at, end = cursor.data, cursor.offset, cursor.end
     row: Row = {}

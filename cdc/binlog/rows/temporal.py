@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from functools import cache, lru_cache
 
-from cdc.binlog.cursor import MalformedError
+from cdc.binlog.events import MalformedError
 
 Reader = tuple[int, Callable[[bytes], str]]
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from cdc.binlog.rows.stepwise import Image, Slot
 from cdc.binlog.table_schema import Row
-from cdc.mysql.text import utf8
+from cdc.mysql.results import utf8
 
 ReadRows = Callable[[bytes, int, int], list[Row]]
 

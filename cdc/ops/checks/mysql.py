@@ -14,9 +14,7 @@ from cdc.ops.checks.essentials import logging_problems
 from cdc.ops.checks.findings import Finding, advice, findings_of, ok, problem
 from cdc.ops.checks.retention import check_retention
 from cdc.state.checkpoint import load_checkpoint
-from cdc.state.folder import state_folder
-from cdc.state.opening import open_store
-from cdc.state.table import state_table_denied
+from cdc.state.store import open_store, state_folder, state_table_denied
 
 
 def check_mysql(pipeline: Pipeline, source: Source) -> Iterator[Finding]:

@@ -12,8 +12,7 @@ from datetime import UTC, datetime
 from cdc.config.settings import Settings
 from cdc.errors import CdcError
 from cdc.ops.status.report import Error
-from cdc.state.folder import FolderStore, restrict_to_owner, state_folder
-from cdc.state.store import Document
+from cdc.state.store import Document, FolderStore, restrict_to_owner, state_folder
 from cdc.worker import Worker
 
 _KEPT = 10

@@ -6,16 +6,16 @@ from contextlib import closing
 
 from cdc.binlog.events import HEARTBEATS, OPENINGS, TYPE_AT
 from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.session import Session
+from cdc.binlog.replication import ReplicationSession
 from cdc.binlog.source import Source
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
 from cdc.mysql.position import Position, bytes_between
 from cdc.mysql.server import clock_micros
 from cdc.ops.status.report import Binlog
-from cdc.state.checkpoint import Checkpoint, load_checkpoint
+from cdc.state.checkpoint import Checkpoint, load_checkpoint, stored_checkpoint
 from cdc.state.lease import is_leased
-from cdc.state.opening import open_store, stored_checkpoint
+from cdc.state.store import open_store
 
 # A checkpoint in a state table rests behind its own write, and behind up to 1 MiB that nobody watches.
 _RESTING_BYTES = 2 << 20
@@ -83,7 +83,7 @@ class LagGauge:
         """Only its opening event is read, however large the transaction is."""
         if self._oldest and self._oldest[0] == position:
             return self._oldest[1]
-        with closing(Session(source.database, position, None)) as session:
+        with closing(ReplicationSession(source.database, position, None)) as session:
             while True:
                 for event in session.read(timeout=1):
                     if event[TYPE_AT] in HEARTBEATS:  # sent once the server has nothing else

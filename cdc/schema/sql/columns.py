@@ -18,10 +18,9 @@ from cdc.schema.datatypes import (
     charset_name,
     sized,
 )
-from cdc.schema.dialect import Dialect
-from cdc.schema.operations import INHERITED, UNCHANGED, ColumnClause, Label
-from cdc.schema.sql.tokens import NO_BACKSLASH_ESCAPES, Cursor, Kind
-from cdc.schema.table import Uncertain
+from cdc.schema.operations import INHERITED, UNCHANGED, ColumnClause, Dialect, Label
+from cdc.schema.sql.tokens import NO_BACKSLASH_ESCAPES, Kind, TokenCursor
+from cdc.schema.table import UncertainDdlError
 
 _REAL_AS_FLOAT = 1 << 0
 _ORACLE = 1 << 9
@@ -55,7 +54,7 @@ _NESTING = {"CASE": 1, "END": -1, "{": 1, "}": -1}
 _REFERENCE_ACTIONS = ("RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION")
 
 
-class Session(NamedTuple):
+class SessionSettings(NamedTuple):
     statement: Statement
     dialect: Dialect
 
@@ -63,7 +62,7 @@ class Session(NamedTuple):
         return bool(self.statement.sql_mode & mode)
 
 
-def parse_column(cursor: Cursor, session: Session) -> ColumnClause:
+def parse_column(cursor: TokenCursor, session: SessionSettings) -> ColumnClause:
     """A name, a type, and attributes up to the cursor's end."""
     name = column_name(cursor)
     if cursor.accept("SERIAL"):
@@ -80,12 +79,12 @@ def parse_column(cursor: Cursor, session: Session) -> ColumnClause:
     if column.type not in CHARACTER_TYPES:
         column = replace(column, charset=None)
     if not session.statement.spells_for_certain(name):
-        raise Uncertain
+        raise UncertainDdlError
     clause.column = column
     return clause
 
 
-def column_name(cursor: Cursor) -> str:
+def column_name(cursor: TokenCursor) -> str:
     cursor.accept(".")
     name = cursor.name()
     while cursor.accept("."):  # 5.7 and MariaDB allow table.column
@@ -93,7 +92,7 @@ def column_name(cursor: Cursor) -> str:
     return name
 
 
-def parse_charset(cursor: Cursor, dialect: Dialect) -> str | None:
+def parse_charset(cursor: TokenCursor, dialect: Dialect) -> str | None:
     """A CHARACTER SET or COLLATE, if one comes next: a name, INHERITED or UNCHANGED."""
     collates = cursor.accept("COLLATE")
     if not (collates or cursor.accept("CHARACTER SET", "CHAR SET", "CHARSET")):
@@ -104,7 +103,7 @@ def parse_charset(cursor: Cursor, dialect: Dialect) -> str | None:
     return UNCHANGED if collates and dialect.mariadb and charset in (INHERITED, "uca1400") else charset
 
 
-def _parse_type(cursor: Cursor, name: str, session: Session) -> ColumnClause:
+def _parse_type(cursor: TokenCursor, name: str, session: SessionSettings) -> ColumnClause:
     kind, charset = _parse_type_name(cursor, session)
     implicitly_required = kind == "timestamp" and not session.statement.explicit_defaults_for_timestamp
     column = Column(name, kind, charset=charset, nullable=not implicitly_required)
@@ -120,7 +119,7 @@ def _parse_type(cursor: Cursor, name: str, session: Session) -> ColumnClause:
     return ColumnClause(sized(column, sizes))
 
 
-def _parse_type_name(cursor: Cursor, session: Session) -> tuple[str, str | None]:
+def _parse_type_name(cursor: TokenCursor, session: SessionSettings) -> tuple[str, str | None]:
     """The type, and the character set that it implies."""
     schema = _parse_type_schema(cursor, session)
     if cursor.accept("NVARCHAR", "NCHAR VARCHAR", "NCHAR VARCHARACTER", "NCHAR VARYING"):
@@ -141,11 +140,11 @@ def _parse_type_name(cursor: Cursor, session: Session) -> tuple[str, str | None]
         by_size = {"number": "decimal" if has_size else "double", "blob": "blob" if has_size else "longblob"}
         word = (_ORACLE_TYPES | by_size).get(word, word)
     if (kind := ALIASES.get(word, word)) not in TYPES:
-        raise Uncertain
+        raise UncertainDdlError
     return "datetime" if kind == _AS_DATETIME.get(schema) else kind, charset
 
 
-def _parse_type_schema(cursor: Cursor, session: Session) -> str:
+def _parse_type_schema(cursor: TokenCursor, session: SessionSettings) -> str:
     """MariaDB's name for whose meaning a type has. MySQL 5.7 has MaxDB's too."""
     if cursor.peek(1).word == ".":
         schema = cursor.name().lower()
@@ -156,18 +155,18 @@ def _parse_type_schema(cursor: Cursor, session: Session) -> str:
     return "maxdb_schema" if session.in_mode(_MAXDB) else ""
 
 
-def _size(cursor: Cursor) -> int:
+def _size(cursor: TokenCursor) -> int:
     if not (size := _SIZE.fullmatch(cursor.take().word)) or cursor:
-        raise Uncertain
+        raise UncertainDdlError
     return int(size[1].lstrip("0")[:20] or 0)
 
 
-def _label(cursor: Cursor, statement: Statement) -> Label:
+def _label(cursor: TokenCursor, statement: Statement) -> Label:
     token = cursor.take()
     if token.kind is Kind.BYTES and not cursor:
         return Label(None, bytes.fromhex(token.text), is_binary=True)
     if cursor or token.kind is not Kind.STRING:
-        raise Uncertain
+        raise UncertainDdlError
     if not statement.spells_for_certain(token.text):
         return Label(None, None)
     client, connection = statement.client_charset, statement.connection_charset
@@ -190,7 +189,9 @@ def _label(cursor: Cursor, statement: Statement) -> Label:
     return Label(None, raw, is_binary=connection == "binary")
 
 
-def _parse_attribute(cursor: Cursor, clause: ColumnClause, session: Session) -> dict[str, object] | None:
+def _parse_attribute(
+    cursor: TokenCursor, clause: ColumnClause, session: SessionSettings
+) -> dict[str, object] | None:
     """Reads one attribute, and returns what it changes in the column."""
     if cursor.accept("NOT NULL"):
         return {"nullable": False}
@@ -234,7 +235,7 @@ def _collated(clause: ColumnClause, charset: str | None) -> dict[str, object]:
     return {"type": TEXT_TWINS.get(column.type, column.type), "charset": charset}
 
 
-def _parse_flag(cursor: Cursor, clause: ColumnClause) -> None:
+def _parse_flag(cursor: TokenCursor, clause: ColumnClause) -> None:
     if cursor.accept("PRIMARY KEY", "KEY"):
         clause.primary = True
     elif cursor.accept("UNIQUE KEY", "UNIQUE"):
@@ -251,7 +252,7 @@ def _parse_flag(cursor: Cursor, clause: ColumnClause) -> None:
         _skip_attribute(cursor)
 
 
-def _skip_attribute(cursor: Cursor) -> None:
+def _skip_attribute(cursor: TokenCursor) -> None:
     if cursor.accept("DEFAULT", "ON UPDATE"):
         _skip_value(cursor)
     elif cursor.accept(*_IDLE_SETTINGS):
@@ -276,7 +277,7 @@ def _skip_attribute(cursor: Cursor) -> None:
         cursor.expect("COMPRESSED", *_IDLE_WORDS)
 
 
-def _skip_value(cursor: Cursor) -> None:
+def _skip_value(cursor: TokenCursor) -> None:
     """A literal such as -.5 or _utf8'a' 'b', a call, or an expression that shows where it ends."""
     if cursor.accept("NEXT VALUE FOR", "PREVIOUS VALUE FOR"):
         cursor.table()

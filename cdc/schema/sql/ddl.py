@@ -11,16 +11,16 @@ from cdc.schema.operations import (
     CreateDatabase,
     Drop,
     Edits,
-    Obscure,
     Operation,
     Rename,
     Truncate,
+    UnknownChange,
     Write,
 )
-from cdc.schema.sql.columns import Session, parse_charset
+from cdc.schema.sql.columns import SessionSettings, parse_charset
 from cdc.schema.sql.definitions import parse_alter, parse_create
-from cdc.schema.sql.tokens import Cursor
-from cdc.schema.table import Uncertain
+from cdc.schema.sql.tokens import TokenCursor
+from cdc.schema.table import UncertainDdlError
 
 _DATABASE_OPTIONS = ("DEFAULT", "CHARACTER", "CHAR SET", "COLLATE", "READ ONLY", "CHARSET")
 # A MariaDB sequence is a table of one row.
@@ -39,7 +39,7 @@ _SEQUENCE = [
 ]
 
 
-def parse_ddl(cursor: Cursor, session: Session) -> list[Operation]:
+def parse_ddl(cursor: TokenCursor, session: SessionSettings) -> list[Operation]:
     verb = cursor.take().word
     if verb == "CREATE":
         return _parse_create(cursor, session)
@@ -53,7 +53,7 @@ def parse_ddl(cursor: Cursor, session: Session) -> list[Operation]:
     return [Truncate(cursor.table())] if verb == "TRUNCATE" else _parse_renames(cursor)
 
 
-def _parse_create(cursor: Cursor, session: Session) -> list[Operation]:
+def _parse_create(cursor: TokenCursor, session: SessionSettings) -> list[Operation]:
     replaces = cursor.accept("OR REPLACE")
     kind = cursor.take().word
     if kind in ("UNIQUE", "FULLTEXT", "SPATIAL", "INDEX"):
@@ -79,7 +79,7 @@ def _parse_create(cursor: Cursor, session: Session) -> list[Operation]:
     return [Drop(name), *operations] if replaces else operations
 
 
-def _parse_alter(cursor: Cursor, session: Session) -> list[Operation]:
+def _parse_alter(cursor: TokenCursor, session: SessionSettings) -> list[Operation]:
     if cursor.accept("DATABASE", "SCHEMA"):
         # Any other option is followed by its value.
         named = not any(map(cursor.sees, _DATABASE_OPTIONS)) and cursor.peek(1).word not in ("", "=")
@@ -93,15 +93,15 @@ def _parse_alter(cursor: Cursor, session: Session) -> list[Operation]:
     _skip_wait(cursor)
     try:
         operations = parse_alter(cursor, name, session)
-    except Uncertain:
-        return [Obscure(name)]
+    except UncertainDdlError:
+        return [UnknownChange(name)]
     for operation in operations:
         if isinstance(operation, Rename):
             operation.if_present = if_present
     return [Write(name), *operations] if drops_duplicates else operations
 
 
-def _parse_drop(cursor: Cursor, session: Session) -> list[Operation]:
+def _parse_drop(cursor: TokenCursor, session: SessionSettings) -> list[Operation]:
     kind = cursor.take().word
     cursor.accept("IF EXISTS")
     if kind in ("DATABASE", "SCHEMA"):
@@ -115,7 +115,7 @@ def _parse_drop(cursor: Cursor, session: Session) -> list[Operation]:
     return [Drop(part.table()) for part in cursor.split()]
 
 
-def _parse_renames(cursor: Cursor) -> list[Operation]:
+def _parse_renames(cursor: TokenCursor) -> list[Operation]:
     if_present = cursor.accept("IF EXISTS")
     renames: list[Operation] = []
     for pair in cursor.split():
@@ -126,7 +126,7 @@ def _parse_renames(cursor: Cursor) -> list[Operation]:
     return renames
 
 
-def _database_charset(cursor: Cursor, session: Session) -> str | None:
+def _database_charset(cursor: TokenCursor, session: SessionSettings) -> str | None:
     charset = None
     while cursor:
         if (found := parse_charset(cursor, session.dialect)) is None:
@@ -136,7 +136,7 @@ def _database_charset(cursor: Cursor, session: Session) -> str | None:
     return session.statement.server_charset if charset == INHERITED else charset
 
 
-def _skip_wait(cursor: Cursor) -> None:
+def _skip_wait(cursor: TokenCursor) -> None:
     if cursor.accept("WAIT"):
         cursor.take()
     cursor.accept("NOWAIT")

@@ -10,15 +10,15 @@ from cdc.schema.operations import (
     Create,
     Drop,
     Edits,
-    Obscure,
     Operation,
     PrimaryKey,
     Rename,
+    UnknownChange,
     Write,
 )
-from cdc.schema.sql.columns import Session, column_name, parse_charset, parse_column
-from cdc.schema.sql.tokens import Cursor
-from cdc.schema.table import ROW_ID, Name, Uncertain
+from cdc.schema.sql.columns import SessionSettings, column_name, parse_charset, parse_column
+from cdc.schema.sql.tokens import TokenCursor
+from cdc.schema.table import ROW_ID, Name, UncertainDdlError
 
 # In these modes the server leaves the options out of a definition that it writes: POSTGRESQL, ORACLE, MSSQL,
 # DB2, MAXDB, NO_TABLE_OPTIONS, MYSQL323, MYSQL40 and ANSI.
@@ -39,7 +39,9 @@ _OPTIONS = {
 }  # fmt: skip
 
 
-def parse_create(cursor: Cursor, name: Name, if_absent: bool, session: Session) -> list[Operation]:
+def parse_create(
+    cursor: TokenCursor, name: Name, if_absent: bool, session: SessionSettings
+) -> list[Operation]:
     if cursor.accept("LIKE", "( LIKE"):
         return [Create(name, cursor.table(), if_absent)]
     if cursor.holds("SELECT") or cursor.holds("TABLE") or cursor.holds("VALUES") > cursor.holds("PARTITION"):
@@ -50,7 +52,7 @@ def parse_create(cursor: Cursor, name: Name, if_absent: bool, session: Session) 
             _parse_element(element, edits, session)
         _parse_options(cursor.until(phrases=_CLOSING_PHRASES), edits)
         _parse_partitioning(cursor, edits)
-    except Uncertain:
+    except UncertainDdlError:
         return [Create(name, None, if_absent)]
     if session.statement.may_be_rewritten and session.in_mode(_WITHOUT_TABLE_OPTIONS):
         edits.charset = edits.charset or UNSTATED
@@ -59,7 +61,7 @@ def parse_create(cursor: Cursor, name: Name, if_absent: bool, session: Session) 
     return [Create(name, edits, if_absent)]
 
 
-def parse_alter(cursor: Cursor, name: Name, session: Session) -> list[Operation]:
+def parse_alter(cursor: TokenCursor, name: Name, session: SessionSettings) -> list[Operation]:
     edits = Edits(session.dialect)
     understood, redefines = True, False
     afterwards: list[Operation] = []
@@ -77,27 +79,27 @@ def parse_alter(cursor: Cursor, name: Name, session: Session) -> list[Operation]
         redefines = True
         try:
             _parse_clause(clause, name, edits, session)
-        except Uncertain:
+        except UncertainDdlError:
             understood = False
     if not understood:
-        return [Obscure(name), *afterwards]
+        return [UnknownChange(name), *afterwards]
     _parse_partitioning(cursor, edits)
     # Even with no edits: the catalog is to confirm that nothing changed.
     return [Alter(name, edits), *afterwards] if redefines or edits.partitioned is not None else afterwards
 
 
-def _parse_partitioning(cursor: Cursor, edits: Edits) -> None:
+def _parse_partitioning(cursor: TokenCursor, edits: Edits) -> None:
     cursor.until(phrases=_PARTITIONING)
     if cursor:
         edits.partitioned = cursor.word == "PARTITION"
 
 
-def _is_about_partitions(clause: Cursor) -> bool:
+def _is_about_partitions(clause: TokenCursor) -> bool:
     second = clause.peek(1).word
     return second == "PARTITION" or (second == "TABLESPACE" and clause.word in ("DISCARD", "IMPORT"))
 
 
-def _parse_partition_clause(clause: Cursor, name: Name) -> list[Operation]:
+def _parse_partition_clause(clause: TokenCursor, name: Name) -> list[Operation]:
     verb = clause.take().word
     if verb not in _LOSING_ROWS:
         return []
@@ -110,7 +112,7 @@ def _parse_partition_clause(clause: Cursor, name: Name) -> list[Operation]:
     return [Write(name), *([Create(other, name)] if verb == "CONVERT" else []), Write(other)]
 
 
-def _parse_clause(clause: Cursor, name: Name, edits: Edits, session: Session) -> None:
+def _parse_clause(clause: TokenCursor, name: Name, edits: Edits, session: SessionSettings) -> None:
     if clause.accept("ADD SYSTEM VERSIONING"):
         edits.versioned = True
     elif clause.accept("DROP SYSTEM VERSIONING"):
@@ -133,10 +135,10 @@ def _parse_clause(clause: Cursor, name: Name, edits: Edits, session: Session) ->
     elif clause.word in _OPTIONS or clause.peek(1).word == "=":
         _parse_options(clause, edits)
     else:
-        raise Uncertain
+        raise UncertainDdlError
 
 
-def _parse_conversion(clause: Cursor, name: Name, edits: Edits, session: Session) -> None:
+def _parse_conversion(clause: TokenCursor, name: Name, edits: Edits, session: SessionSettings) -> None:
     statement = session.statement
     edits.convert_to = parse_charset(clause, session.dialect)
     if session.dialect.mariadb:
@@ -149,7 +151,9 @@ def _parse_conversion(clause: Cursor, name: Name, edits: Edits, session: Session
         edits.convert_to = statement.database_charset or of_database or Name("")
 
 
-def _parse_element(cursor: Cursor, edits: Edits, session: Session, optional: bool = False) -> None:
+def _parse_element(
+    cursor: TokenCursor, edits: Edits, session: SessionSettings, optional: bool = False
+) -> None:
     """A column, a key or a constraint."""
     if cursor.accept("CONSTRAINT"):
         cursor.until(_KEY_WORDS)
@@ -170,7 +174,7 @@ def _parse_element(cursor: Cursor, edits: Edits, session: Session, optional: boo
         _add_clause(column, edits, session)
 
 
-def _parse_drop(clause: Cursor, edits: Edits, session: Session) -> None:
+def _parse_drop(clause: TokenCursor, edits: Edits, session: SessionSettings) -> None:
     if clause.accept("PRIMARY KEY", "CONSTRAINT PRIMARY KEY"):
         edits.drops_key = True
     elif clause.accept("INDEX", "KEY", "CONSTRAINT"):
@@ -187,7 +191,7 @@ def _parse_drop(clause: Cursor, edits: Edits, session: Session) -> None:
         )
 
 
-def _parse_redefinition(clause: Cursor, edits: Edits, session: Session) -> None:
+def _parse_redefinition(clause: TokenCursor, edits: Edits, session: SessionSettings) -> None:
     verb = clause.take().word
     if not clause.accept("COLUMN") and verb == "RENAME":
         return  # an index
@@ -197,7 +201,7 @@ def _parse_redefinition(clause: Cursor, edits: Edits, session: Session) -> None:
         clause.expect("TO")
         column = ColumnClause(Column(clause.name(), ""), only_renames=True)
         if not session.statement.spells_for_certain(column.column.name):
-            raise Uncertain
+            raise UncertainDdlError
     else:
         column = parse_column(clause, session)
     column.replaces = old_name or column.column.name
@@ -205,14 +209,14 @@ def _parse_redefinition(clause: Cursor, edits: Edits, session: Session) -> None:
     _add_clause(column, edits, session)
 
 
-def _add_clause(column: ColumnClause, edits: Edits, session: Session) -> None:
+def _add_clause(column: ColumnClause, edits: Edits, session: SessionSettings) -> None:
     edits.columns.append(column)
     edits.adds_hashable_key |= session.dialect.mariadb and column.unique
     if column.primary:
         edits.keys.append(PrimaryKey((column.column.name,), column.optional))
 
 
-def _parse_options(cursor: Cursor, edits: Edits) -> None:
+def _parse_options(cursor: TokenCursor, edits: Edits) -> None:
     while cursor:
         if cursor.accept("WITH SYSTEM VERSIONING"):
             edits.versioned = True

@@ -1,17 +1,29 @@
-"""Sorts statements by their first words, so that only those that can matter are tokenized."""
+"""Sorts statements by their first words, so that only those that can matter are tokenized.
+
+DDL goes on to its grammar. Of a statement-format INSERT, UPDATE, DELETE or LOAD, only the tables that it
+may change are read.
+"""
 
 import re
 from collections.abc import Iterator
 
 from cdc.binlog.statement import Statement
-from cdc.schema.dialect import Dialect
-from cdc.schema.operations import EVERY_DATABASE, Alter, Obscure, Operation, Rename, Truncate, Write, is_idle
-from cdc.schema.scope import Scope
-from cdc.schema.sql.columns import Session
+from cdc.schema.operations import (
+    EVERY_DATABASE,
+    Alter,
+    Dialect,
+    Operation,
+    Rename,
+    Truncate,
+    UnknownChange,
+    Write,
+    is_idle,
+)
+from cdc.schema.schema_state import Scope
+from cdc.schema.sql.columns import SessionSettings
 from cdc.schema.sql.ddl import parse_ddl
-from cdc.schema.sql.dml import parse_targets
-from cdc.schema.sql.tokens import Cursor, tokenize
-from cdc.schema.table import Name, Uncertain
+from cdc.schema.sql.tokens import TokenCursor, tokenize
+from cdc.schema.table import Name, UncertainDdlError
 
 _DML_HEAD = 4096  # characters in which the targets are looked for: the rest can be megabytes of values
 _DML = ("INSERT ", "REPLACE ", "UPDATE ", "DELETE ", "LOAD ", "WITH ")
@@ -85,18 +97,18 @@ class Parser:
             return []
         cursor, whole = self._tokenize(statement, sql)
         try:
-            operations = parse_ddl(cursor, Session(statement, self._dialect))
-        except Uncertain:
-            return [Obscure(EVERY_DATABASE)]
+            operations = parse_ddl(cursor, SessionSettings(statement, self._dialect))
+        except UncertainDdlError:
+            return [UnknownChange(EVERY_DATABASE)]
         if statement.error_code:  # it failed part-way
             names = [name for operation in operations for name in operation.names]
-            return [*map(Obscure, names), *map(Write, names)]
+            return [*map(UnknownChange, names), *map(Write, names)]
         # A temporary table may be hiding a real one of the same name.
         may_be_hidden = statement.uses_temporary_table and any(
             isinstance(o, Alter | Rename) and not is_idle(o) for o in operations
         )
         if may_be_hidden or not whole or _hides_its_mode(statement, sql):
-            return [Obscure(name) for operation in operations for name in operation.names]
+            return [UnknownChange(name) for operation in operations for name in operation.names]
         return operations
 
     def _targets(self, statement: Statement, start: int) -> Iterator[Name]:
@@ -112,13 +124,68 @@ class Parser:
         if self._may_matter(statement):
             cursor, whole = self._tokenize(statement, head)
             try:
-                yield from parse_targets(cursor, whole and len(head) < _DML_HEAD)
-            except Uncertain:
+                yield from _parse_targets(cursor, whole and len(head) < _DML_HEAD)
+            except UncertainDdlError:
                 yield EVERY_DATABASE
 
-    def _tokenize(self, statement: Statement, sql: str) -> tuple[Cursor, bool]:
+    def _tokenize(self, statement: Statement, sql: str) -> tuple[TokenCursor, bool]:
         def qualify(database: str | None, table: str | None) -> Name:
             return self._scope.name(database or statement.database, table)
 
         tokens, whole = tokenize(sql, statement.sql_mode, self._dialect.mariadb)
-        return Cursor(tokens, qualify), whole
+        return TokenCursor(tokens, qualify), whole
+
+
+_MODIFIERS = ("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "HISTORY")
+_SEPARATORS = {",", "JOIN", "STRAIGHT_JOIN"}
+_AFTER_TABLES = {"SET", "WHERE", "ORDER", "LIMIT", "RETURNING"}
+
+
+def _parse_targets(cursor: TokenCursor, whole: bool) -> list[Name]:
+    """Of a join, all its tables. Unless `whole`, the cursor holds only the start of the statement."""
+    if cursor.accept("WITH"):
+        cursor.until(("UPDATE", "DELETE"))
+    verb = cursor.take().word
+    while cursor.accept(*_MODIFIERS):
+        pass
+    if verb == "LOAD":
+        cursor.until(("INTO",))
+        cursor.expect("INTO TABLE")
+        targets = [cursor.table()]
+    elif verb in ("INSERT", "REPLACE"):
+        cursor.accept("INTO")
+        targets = [cursor.table()]
+    elif verb == "UPDATE":
+        targets = list(_joined_tables(cursor.until(("SET",))))
+    else:
+        targets = _deleted_from(cursor)
+    if not (whole or cursor.peek(1).text):
+        raise UncertainDdlError
+    return targets
+
+
+def _deleted_from(cursor: TokenCursor) -> list[Name]:
+    """What stands before FROM or USING may be aliases, so the tables come from what follows."""
+    if cursor.accept("FROM"):
+        listed = cursor.until({"USING", *_AFTER_TABLES})
+        if not cursor.accept("USING"):
+            return [listed.table()]
+    else:
+        cursor.until(("FROM",))
+        cursor.expect("FROM")
+    return list(_joined_tables(cursor.until(("WHERE",))))
+
+
+def _joined_tables(cursor: TokenCursor) -> Iterator[Name]:
+    while cursor:
+        cursor.accept("LATERAL", "{ OJ")
+        if cursor.word == "(":
+            nested = cursor.group()
+            if nested.word not in ("SELECT", "WITH", "VALUES", "TABLE"):
+                yield from _joined_tables(nested)
+        elif cursor.peek(1).word != "(":  # else a table function
+            yield cursor.table()
+        cursor.until(_SEPARATORS, ("FOR JOIN",))
+        while cursor.accept("FOR JOIN"):
+            cursor.until(_SEPARATORS, ("FOR JOIN",))
+        cursor.accept(*_SEPARATORS)

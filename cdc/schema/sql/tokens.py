@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from cdc.schema.table import Name, Uncertain
+from cdc.schema.table import Name, UncertainDdlError
 
 _ANSI_QUOTES = 1 << 2
 _MSSQL = 1 << 10
@@ -101,7 +101,7 @@ def _unquoted(text: str, escapes: bool) -> str:
     )
 
 
-class Cursor:
+class TokenCursor:
     """Reads tokens from left to right. What is not as expected raises Uncertain."""
 
     def __init__(self, tokens: Sequence[Token], qualify: Callable[[str | None, str | None], Name]) -> None:
@@ -122,7 +122,7 @@ class Cursor:
 
     def take(self) -> Token:
         if not self:
-            raise Uncertain
+            raise UncertainDdlError
         self._at += 1
         return self._tokens[self._at - 1]
 
@@ -140,7 +140,7 @@ class Cursor:
 
     def expect(self, *phrases: str) -> None:
         if not self.accept(*phrases):
-            raise Uncertain
+            raise UncertainDdlError
 
     def holds(self, word: str) -> bool:
         """As a keyword, at any depth in what is left."""
@@ -158,7 +158,7 @@ class Cursor:
     def _identifier(self) -> str:
         """Names of tables are logged, so a value must never pass for one."""
         if self.peek().kind in (Kind.STRING, Kind.BYTES):
-            raise Uncertain
+            raise UncertainDdlError
         return self.name()
 
     def skip(self) -> None:
@@ -170,22 +170,22 @@ class Cursor:
             if depth <= 0 and word != "." and self.word != ".":
                 return
 
-    def group(self) -> "Cursor":
+    def group(self) -> "TokenCursor":
         """What lies within the parentheses that come next."""
         if self.word != "(":
-            raise Uncertain
+            raise UncertainDdlError
         start = self._at
         self.skip()
-        return Cursor(self._tokens[start + 1 : self._at - 1], self.qualify)
+        return TokenCursor(self._tokens[start + 1 : self._at - 1], self.qualify)
 
-    def until(self, words: Container[str] = (), phrases: Sequence[str] = ()) -> "Cursor":
+    def until(self, words: Container[str] = (), phrases: Sequence[str] = ()) -> "TokenCursor":
         """What lies before the first of these outside parentheses, or else all that is left."""
         start = self._at
         while self and self.word not in words and not any(map(self.sees, phrases)):
             self.skip()
-        return Cursor(self._tokens[start : self._at], self.qualify)
+        return TokenCursor(self._tokens[start : self._at], self.qualify)
 
-    def split(self) -> list["Cursor"]:
+    def split(self) -> list["TokenCursor"]:
         """What is left, cut at each comma outside parentheses."""
         parts = []
         while self:

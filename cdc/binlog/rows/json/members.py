@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cdc.binlog.cursor import MalformedError
+from cdc.binlog.events import MalformedError
 
 Integers = NDArray[np.int64]
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import msgspec
 
-from cdc.binlog.cursor import Cursor, MalformedError
+from cdc.binlog.events import ByteCursor, MalformedError
 
 _REPLACE, _INSERT, _REMOVE = range(3)
 _LEG = re.compile(
@@ -27,7 +27,7 @@ class Patch:
     def __init__(self, document: bytes, diffs: bytes) -> None:
         self.parts = [document]
         self._changes: list[tuple[int, list[_Leg]]] = []
-        cursor = Cursor(diffs)
+        cursor = ByteCursor(diffs)
         while cursor:
             operation, legs = cursor.integer(), _legs(cursor.counted())
             if operation != _REPLACE and not (legs and operation in (_INSERT, _REMOVE)):

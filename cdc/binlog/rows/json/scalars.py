@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cdc.binlog.cursor import MalformedError
+from cdc.binlog.events import MalformedError
 from cdc.binlog.rows import temporal
 from cdc.binlog.rows.json.members import (
     DOUBLE,

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cdc.binlog.cursor import MalformedError
+from cdc.binlog.events import MalformedError
 from cdc.binlog.rows.json.members import (
     LARGE_ARRAY,
     LARGE_OBJECT,
@@ -23,7 +23,7 @@ from cdc.binlog.rows.json.members import (
     Integers,
 )
 from cdc.binlog.rows.json.scalars import NEWLINE, QUOTE, Scalars, scalars_of
-from cdc.mysql.text import utf8
+from cdc.mysql.results import utf8
 
 _PIECES = 5
 _COPIED_AT_ONCE = np.arange(1 << 15)  # bytes, each of which takes eight for its index

@@ -1,10 +1,10 @@
-"""Unpacks a transaction that MySQL compressed into one event."""
+"""Compression: MySQL's of whole transactions (zstd), and MariaDB's of events and columns (zlib)."""
 
 import sys
+import zlib
 from collections.abc import Iterator
 
-from cdc.binlog.cursor import Cursor
-from cdc.binlog.events import HEADER_BYTES, SIZE_AT, read_uint32
+from cdc.binlog.events import HEADER_BYTES, SIZE_AT, ByteCursor, MalformedError, read_uint32
 from cdc.errors import UnreadableEventError
 
 if sys.version_info >= (3, 14):
@@ -61,9 +61,39 @@ def _decompressed(packed: memoryview) -> Iterator[bytes]:
 
 
 def _read_fields(event: bytes) -> tuple[dict[int, int], int]:
-    cursor, fields = Cursor(event, HEADER_BYTES), {}
+    cursor, fields = ByteCursor(event, HEADER_BYTES), {}
     while (kind := cursor.packed()) != _END_OF_FIELDS:
         value = cursor.counted()
         if kind in (_COMPRESSION_FIELD, _UNPACKED_SIZE_FIELD):
-            fields[kind] = Cursor(value).packed()
+            fields[kind] = ByteCursor(value).packed()
     return fields, cursor.offset
+
+
+MOST_BYTES = 1 << 30  # no server takes a larger packet
+_METHOD, _ZLIB, _NO_WRAPPER, _LENGTH_BYTES = 0xF0, 0x80, 0x08, 0x07
+
+
+def inflate(data: bytes, most_bytes: int = MOST_BYTES) -> bytes:
+    """`data` is a header byte, the true length, and the stream. Nothing past that length is inflated."""
+    cursor = ByteCursor(data)
+    header = cursor.integer()
+    if header & _METHOD != _ZLIB:
+        raise MalformedError("it is compressed by a method that cdc does not know")
+    length = int.from_bytes(cursor.take(header & _LENGTH_BYTES))
+    if length > min(most_bytes, MOST_BYTES):
+        raise MalformedError(
+            f"it would inflate to {length} bytes, which is more than a server can have written"
+        )
+    stream = zlib.decompressobj(-zlib.MAX_WBITS if header & _NO_WRAPPER else zlib.MAX_WBITS)
+    try:
+        inflated = stream.decompress(memoryview(data)[cursor.offset :], length + 1)
+    except zlib.error:
+        raise MalformedError("its compressed data is damaged") from None
+    if len(inflated) != length or not stream.eof or stream.unused_data:
+        raise MalformedError("its compressed data does not have the length that it states")
+    return inflated
+
+
+def inflate_column(stored: bytes, most_bytes: int) -> bytes:
+    """A short value is stored plain, after a zero byte. An empty one has not even that."""
+    return inflate(stored, most_bytes) if stored and stored[0] else stored[1:]

@@ -4,6 +4,7 @@ import random
 import select
 import socket
 import ssl
+import struct
 from typing import Any
 
 import pymysql
@@ -11,13 +12,74 @@ from pymysql.constants import ER
 from pymysqlreplication import BinLogStreamReader
 from pymysqlreplication.event import RotateEvent
 
-from cdc.binlog.events import END_AT, FORMAT_DESCRIPTION, HEARTBEATS, TYPE_AT, read_uint32
-from cdc.binlog.packets import PacketSplitter
+from cdc.binlog.events import END_AT, FORMAT_DESCRIPTION, HEARTBEATS, TYPE_AT, read_uint16, read_uint32
 from cdc.errors import CdcError, OutageError, UnreadableEventError
 from cdc.mysql.database import Database, QueryError
-from cdc.mysql.pinned import PinnedDatabase
 from cdc.mysql.position import FIRST_OFFSET, Position
-from cdc.mysql.server import missing_grant
+from cdc.mysql.server import SameServerDatabase, missing_grant
+
+_FULL_PACKET = 0xFFFFFF  # the event goes on in the next packet
+_EMPTY_PACKET = bytes(3)  # ends an event that fills its last packet exactly
+_ERROR_MARK = 0xFF
+# The length in two parts, and past the sequence number the mark that is 0 for an event.
+_read_header = struct.Struct("<HBxB").unpack_from
+
+
+class PacketSplitter:
+    """Cuts the blocks read from a replication connection into events. It does no I/O."""
+
+    def __init__(self) -> None:
+        # The error code (0 for a plain end) and text with which the server ended the stream.
+        self.ending: tuple[int, str] | None = None
+        self._unfinished: list[bytes] = []
+        self._missing = 0
+        self._event_parts: list[bytes] = []
+
+    def split(self, block: bytes) -> list[bytes]:
+        self._unfinished.append(block)
+        self._missing -= len(block)
+        if self._missing > 0:
+            return []
+        data = b"".join(self._unfinished)
+        events: list[bytes] = []
+        start, size, parts = 0, len(data), self._event_parts
+        last_start = size - 5
+        while start <= last_start:
+            low, high, mark = _read_header(data, start)
+            end = start + 4 + low
+            if high or mark or parts or end > size:
+                end += high << 16
+                if end > size:
+                    self._missing = end - size
+                    break
+                if not self._take_unusual(data, start, end, events):
+                    break
+            else:
+                events.append(data[start + 5 : end])
+            start = end
+        if parts and data[start:-1] == _EMPTY_PACKET:
+            self._take_unusual(data, start, start := size, events)
+        self._unfinished = [data[start:]] if start < size else []
+        return events
+
+    def _take_unusual(self, data: bytes, start: int, end: int, events: list[bytes]) -> bool:
+        """A large event, part of one, or the end of the stream, for which it returns False."""
+        parts = self._event_parts
+        if not parts and data[start + 4]:
+            self.ending = _ending(data[start + 4 : end])
+            return False
+        parts.append(data[start + (4 if parts else 5) : end])
+        if end - start - 4 < _FULL_PACKET:
+            events.append(b"".join(parts))
+            parts.clear()
+        return True
+
+
+def _ending(payload: bytes) -> tuple[int, str]:
+    if len(payload) > 9 and payload[0] == _ERROR_MARK:
+        return read_uint16(payload, 1)[0], payload[9:].decode(errors="replace")
+    return 0, "the server ended the stream"
+
 
 BLOCK_BYTES = 256 << 10
 _HEARTBEAT_SECONDS = 1
@@ -35,8 +97,8 @@ _SESSION = [
 ]
 
 
-class Session:
-    def __init__(self, control: PinnedDatabase, start: Position, server_id: int | None) -> None:
+class ReplicationSession:
+    def __init__(self, control: SameServerDatabase, start: Position, server_id: int | None) -> None:
         """The server drops an older session with the same `server_id`. None picks a random one."""
         self.is_behind = False  # the last read left more to read
         self._control = control

@@ -1,13 +1,53 @@
 """The tables of the watched databases at one place in the log. Each is kept encoded, to stay small."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from cdc.schema.scope import Scope
-from cdc.schema.table import DatabaseFacts, Missing, Name, Table
+from cdc.config.declarations import TablePattern
+from cdc.schema.table import DatabaseFacts, Missing, Name, TableDefinition
 
-_decode_table = msgspec.json.Decoder(Table | Missing).decode
+
+class Scope:
+    """Which databases are followed, and how the server compares their names."""
+
+    def __init__(self, patterns: Iterable[TablePattern], ignores_case: bool) -> None:
+        self._ignores_case = ignores_case
+        self._patterns = {TablePattern(self.fold(p.database), self.fold(p.table)) for p in patterns}
+        self.databases = sorted({pattern.database for pattern in self._patterns})
+        self._watched: dict[str, bool] = {}
+        # Quotes are doubled in SQL, so only what lies between them is sure to appear as it is.
+        self._fragments = {max(re.split(r'[*`"]', name.lower()), key=len) for name in self.databases}
+
+    def of_databases(self, databases: Iterable[str]) -> "Scope":
+        return Scope((TablePattern(database, "*") for database in databases), self._ignores_case)
+
+    def includes(self, other: "Scope") -> bool:
+        """A `*` in the other's patterns is matched only by a `*` here, as it should be."""
+        return all(map(self.watches, other.databases))
+
+    def fold(self, name: str) -> str:
+        return name.lower() if self._ignores_case else name
+
+    def name(self, database: str, table: str | None) -> Name:
+        return Name(self.fold(database), table and self.fold(table))
+
+    def watches(self, database: str) -> bool:
+        if (watched := self._watched.get(database)) is None:
+            watched = any(pattern.matches_database(self.fold(database)) for pattern in self._patterns)
+            self._watched[database] = watched
+        return watched
+
+    def is_listened_to(self, name: Name) -> bool:
+        return any(pattern.matches(name.database, name.table or "") for pattern in self._patterns)
+
+    def may_be_named_in(self, sql: str) -> bool:
+        sql = sql.lower()
+        return any(fragment in sql for fragment in self._fragments)
+
+
+_decode_table = msgspec.json.Decoder(TableDefinition | Missing).decode
 _decode_database = msgspec.json.Decoder(DatabaseFacts).decode
 _ABSENT = msgspec.Raw(msgspec.json.encode(Missing.ABSENT))
 _UNKNOWN = msgspec.Raw(msgspec.json.encode(Missing.UNKNOWN))
@@ -22,7 +62,7 @@ class Fact(msgspec.Struct, frozen=True, array_like=True):
     value: msgspec.Raw  # a Table, DatabaseFacts or Missing
 
 
-class Inventory:
+class SchemaState:
     """What lies outside the scope is unknown, and nothing is kept of it."""
 
     def __init__(self, scope: Scope) -> None:
@@ -38,9 +78,9 @@ class Inventory:
     def databases(self) -> list[str]:
         return list(self._databases)
 
-    def table(self, name: Name) -> Table | Missing:
+    def table(self, name: Name) -> TableDefinition | Missing:
         if encoded := self._tables.get(name.database, {}).get(name.table or ""):
-            table: Table | Missing = _decode_table(encoded)
+            table: TableDefinition | Missing = _decode_table(encoded)
             return table
         database = self.database(name.database)
         return Missing.UNKNOWN if database and not database.complete else Missing.ABSENT
@@ -50,7 +90,7 @@ class Inventory:
         for database, tables in self._tables.items():
             yield from ((database, table) for table, encoded in tables.items() if encoded != _ABSENT)
 
-    def put(self, name: Name, value: Table | DatabaseFacts | Missing) -> None:
+    def put(self, name: Name, value: TableDefinition | DatabaseFacts | Missing) -> None:
         """A database that becomes absent or unknown takes its tables with it."""
         if not self.scope.watches(name.database):
             return

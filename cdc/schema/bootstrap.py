@@ -7,45 +7,44 @@ import structlog
 from cdc.binlog.source import Source
 from cdc.errors import FatalError
 from cdc.mysql.position import Position
-from cdc.schema.dialect import Dialect
-from cdc.schema.inventory import Inventory
+from cdc.schema.journal import Recorder, StoredState
+from cdc.schema.operations import Dialect
 from cdc.schema.reconstruction import Reconstruction, catch_up
-from cdc.schema.recorder import Recollection, Recorder
-from cdc.schema.scope import Scope
+from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
-from cdc.schema.table import Missing, Name, Table
+from cdc.schema.table import Missing, Name, TableDefinition
 
 log = structlog.get_logger()
 
 
-class Opening:
+class Bootstrap:
     def __init__(
         self, source: Source, scope: Scope, recorder: Recorder, reconstruction: Reconstruction
     ) -> None:
         self._source, self._scope = source, scope
         self._recorder, self._reconstruction = recorder, reconstruction
 
-    def inventory(self, start: Position, version: int | None) -> Inventory:
+    def state(self, start: Position, version: int | None) -> SchemaState:
         """Leaves the recorder at the version that stands for the result."""
         if resumed := self._recorder.resume(version, start) if version else None:
-            inventory = self._completed(self._restored(resumed, start), start)
+            state = self._completed(self._restored(resumed, start), start)
             if (resumed.head.server, resumed.head.databases) == (
                 self._source.server.identity,
                 self._scope.databases,
             ):
-                return inventory
+                return state
         else:
             if version:
                 log.warning("The stored schema history is missing; asking the server", version=version)
             recalled = self._recalled(start)
-            inventory = self._completed(recalled, start)
+            state = self._completed(recalled, start)
             if recalled and self._recorder.will_save:
-                self._refresh(inventory, start)
-        inventory.take_news()
-        self._recorder.begin(inventory, start)
-        return inventory
+                self._refresh(state, start)
+        state.take_news()
+        self._recorder.begin(state, start)
+        return state
 
-    def _recalled(self, start: Position) -> Inventory | None:
+    def _recalled(self, start: Position) -> SchemaState | None:
         if start == self._source.end():  # where the catalog is exact
             return None
         try:
@@ -55,36 +54,36 @@ class Opening:
             log.warning("The stored schema history is not used", cause=error.message)
             return None
 
-    def _restored(self, stored: Recollection, start: Position) -> Inventory:
+    def _restored(self, stored: StoredState, start: Position) -> SchemaState:
         """Its scope is that of the stored history."""
-        inventory = Inventory(self._scope.of_databases(stored.head.databases))
+        state = SchemaState(self._scope.of_databases(stored.head.databases))
         for fact in stored.facts:
-            inventory.restore(fact)
+            state.restore(fact)
         if stored.position < start:
-            parser = Parser(inventory.scope, Dialect.of(self._source))
-            catch_up(inventory, parser, self._source.statements(stored.position, start))
-        return inventory
+            parser = Parser(state.scope, Dialect.of(self._source))
+            catch_up(state, parser, self._source.statements(stored.position, start))
+        return state
 
-    def _completed(self, stored: Inventory | None, start: Position) -> Inventory:
+    def _completed(self, stored: SchemaState | None, start: Position) -> SchemaState:
         """With the watched databases that the stored history does not cover."""
-        stored = stored or Inventory(self._scope.of_databases(()))
+        stored = stored or SchemaState(self._scope.of_databases(()))
         covered = stored.scope
-        inventory = Inventory(self._scope)
+        state = SchemaState(self._scope)
         if not covered.includes(self._scope):
-            inventory = self._reconstruction.inventory(
+            state = self._reconstruction.state(
                 start, lambda database: self._scope.watches(database) and not covered.watches(database)
             )
-        for database in filter(covered.watches, inventory.databases()):
-            inventory.put(Name(database), Missing.ABSENT)
+        for database in filter(covered.watches, state.databases()):
+            state.put(Name(database), Missing.ABSENT)
         for fact in stored.facts():
-            inventory.restore(fact)
-        inventory.take_news()
-        return inventory
+            state.restore(fact)
+        state.take_news()
+        return state
 
-    def _refresh(self, inventory: Inventory, start: Position) -> None:
+    def _refresh(self, state: SchemaState, start: Position) -> None:
         """Setting the position is how an operator makes known the DDL that was kept out of the log."""
         with suppress(FatalError):  # an unreadable event lies ahead; the reader will report it
-            current = self._reconstruction.inventory(start, self._scope.watches)
+            current = self._reconstruction.state(start, self._scope.watches)
             for name in map(Name._make, current.tables()):
-                if isinstance(table := current.table(name), Table):
-                    inventory.put(name, table.completed_by(inventory.table(name)))
+                if isinstance(table := current.table(name), TableDefinition):
+                    state.put(name, table.completed_by(state.table(name)))

@@ -6,14 +6,16 @@ from msgspec.structs import replace
 
 from cdc.binlog.table_schema import IMPLICIT_PERIOD, Column
 from cdc.schema.datatypes import CHARACTER_TYPES, converted, in_charset, sized_after
-from cdc.schema.label_storage import converted_labels, stored_label
+from cdc.schema.labels import converted_labels, stored_label
 from cdc.schema.operations import INHERITED, UNCHANGED, UNSTATED, ColumnClause, Edits
-from cdc.schema.table import IMPLICIT_ROW_END, ROW_ID, RowId, Table, Uncertain
+from cdc.schema.table import IMPLICIT_ROW_END, ROW_ID, RowId, TableDefinition, UncertainDdlError
 
 _HIDDEN = "hidden"  # as the type of a column of an implicit period
 
 
-def edited(table: Table, edits: Edits, database_charset: str | None, convert_to: str | None) -> Table:
+def altered_table(
+    table: TableDefinition, edits: Edits, database_charset: str | None, convert_to: str | None
+) -> TableDefinition:
     """All clauses name the old columns, except that AFTER and a new key name the new ones."""
     named = edits.charset or convert_to or UNCHANGED
     charset = {UNCHANGED: table.charset, INHERITED: database_charset, UNSTATED: None}.get(named, named)
@@ -30,7 +32,7 @@ def edited(table: Table, edits: Edits, database_charset: str | None, convert_to:
     last_clauses = {clause.column.name.lower(): clause for clause in clauses}
     marked = (name for name, clause in last_clauses.items() if clause.primary)
     required = {name.lower() for name in (*key, *marked, *period, row_start, row_end) if name}
-    return Table(
+    return TableDefinition(
         tuple(replace(c, nullable=False) if c.name.lower() in required else c for c in columns),
         tuple(name for name in key if name != row_end),
         charset,
@@ -45,22 +47,22 @@ def edited(table: Table, edits: Edits, database_charset: str | None, convert_to:
     )
 
 
-def unedited(table: Table, edits: Edits) -> Table:
+def unaltered_table(table: TableDefinition, edits: Edits) -> TableDefinition:
     """The table before these edits. Uncertain unless they only added and renamed columns."""
     lost_something = edits.dropped or edits.dropped_if_present or edits.drops_key or edits.convert_to
     added_columns = {(clause.column.name,) for clause in edits.columns if not clause.replaces}
     adds_key = any(key.columns not in added_columns for key in edits.keys)
     if lost_something or adds_key or edits.period or edits.versioned is not None:
-        raise Uncertain
+        raise UncertainDdlError
     old_names: dict[str, str | None] = {}
     for clause in edits.columns:
         if clause.optional or (clause.replaces and not clause.only_renames):
-            raise Uncertain
+            raise UncertainDdlError
         _index(table.columns, clause.column.name)
         old_names[clause.column.name.lower()] = clause.replaces
     added = {name for name, old_name in old_names.items() if old_name is None}
     if added & {name.lower() for name in old_names.values() if name} & set(map(str.lower, table.primary_key)):
-        raise Uncertain  # the added column may have taken over the key from the one whose name it got
+        raise UncertainDdlError  # the added column may have taken over the key from the one whose name it got
     columns = [(column, old_names.get(column.name.lower(), column.name)) for column in table.columns]
     key = [old_names.get(name.lower(), name) for name in table.primary_key]
     is_stored_alike = (edits.row_id_invisible, edits.innodb, edits.partitioned) == (None, None, None)
@@ -77,7 +79,7 @@ def unedited(table: Table, edits: Edits) -> Table:
     )
 
 
-def _clauses_in_force(table: Table, edits: Edits) -> list[ColumnClause]:
+def _clauses_in_force(table: TableDefinition, edits: Edits) -> list[ColumnClause]:
     """MariaDB judges IF [NOT] EXISTS by the old table, and by the columns that earlier clauses name."""
     old = {column.name.lower() for column in table.columns}
     named = set()
@@ -92,7 +94,11 @@ def _clauses_in_force(table: Table, edits: Edits) -> list[ColumnClause]:
 
 
 def _arrange(
-    table: Table, edits: Edits, clauses: list[ColumnClause], charset: str | None, convert_to: str | None
+    table: TableDefinition,
+    edits: Edits,
+    clauses: list[ColumnClause],
+    charset: str | None,
+    convert_to: str | None,
 ) -> list[Column]:
     for name in edits.dropped:
         _index(table.columns, name)
@@ -127,18 +133,18 @@ def _arrange(
             if clause.replaces:  # MariaDB lets it take the place of a clause that adds the column
                 added = columns.pop(_index(columns, clause.column.name))
                 if clause.only_renames or id(added) in old_columns:
-                    raise Uncertain
+                    raise UncertainDdlError
             column = _defined(clause, edits, charset, convert_to, None)
         place = 0 if clause.first else _index(columns, clause.after) + 1 if clause.after else len(columns)
         columns.insert(place, column)
     if len({column.name.lower() for column in columns}) < len(columns):
-        raise Uncertain
+        raise UncertainDdlError
     if any(clause.first for clause in clauses) and ROW_ID not in dropped and _keeps_key_first(table, edits):
         columns.insert(0, columns.pop(_index(columns, ROW_ID)))
     return columns
 
 
-def _keeps_key_first(table: Table, edits: Edits) -> bool:
+def _keeps_key_first(table: TableDefinition, edits: Edits) -> bool:
     """MySQL does so with a generated invisible key, and with any column that is declared just like one."""
     if not edits.dialect.mysql_8 or [name.lower() for name in table.primary_key] != [ROW_ID]:
         return False
@@ -146,12 +152,14 @@ def _keeps_key_first(table: Table, edits: Edits) -> bool:
     if (first.name.lower(), first.type, first.unsigned) != (ROW_ID, "bigint", True):
         return False
     if table.row_id is None:
-        raise Uncertain
+        raise UncertainDdlError
     is_supported = table.innodb and edits.innodb is not False and not (table.partitioned or edits.partitioned)
     return is_supported and table.row_id.invisible and table.row_id.auto_increment
 
 
-def _row_id(table: Table, edits: Edits, clauses: list[ColumnClause], columns: list[Column]) -> RowId | None:
+def _row_id(
+    table: TableDefinition, edits: Edits, clauses: list[ColumnClause], columns: list[Column]
+) -> RowId | None:
     if all(column.name.lower() != ROW_ID for column in columns):
         return None
     row_id = table.row_id
@@ -172,7 +180,7 @@ def _defined(
         if convert_to and charset != "binary" and not clause.follows_table:
             charset = convert_to
         if charset is None:
-            raise Uncertain
+            raise UncertainDdlError
         labels = tuple(stored_label(label, charset, edits.dialect) for label in clause.labels)
         column = in_charset(
             replace(column, labels=labels), charset, clause.text_characters, edits.dialect.mariadb
@@ -192,7 +200,11 @@ def _converted(old: Column, edits: Edits, charset: str) -> Column:
 
 
 def _primary_key(
-    table: Table, edits: Edits, clauses: list[ColumnClause], columns: list[Column], period: tuple[str, ...]
+    table: TableDefinition,
+    edits: Edits,
+    clauses: list[ColumnClause],
+    columns: list[Column],
+    period: tuple[str, ...],
 ) -> list[str]:
     old_names = {clause.column.name.lower(): clause.replaces for clause in clauses if clause.replaces}
     # A part of the key goes to the first column that had its name, or that was added under it.
@@ -204,13 +216,13 @@ def _primary_key(
     offered = (new for new in edits.keys if not (new.optional and table.primary_key))
     if not key and (new := next(offered, None)):
         if new.has_period and not period:
-            raise Uncertain
+            raise UncertainDdlError
         key = (*new.columns, *reversed(period)) if new.has_period else new.columns
     return [columns[_index(columns, name)].name for name in key]
 
 
 def _system_period(
-    table: Table, edits: Edits, clauses: list[ColumnClause], columns: list[Column]
+    table: TableDefinition, edits: Edits, clauses: list[ColumnClause], columns: list[Column]
 ) -> tuple[str | None, str | None]:
     """The columns in which a row starts and ends. Of an implicit period, only the end is named."""
     if edits.versioned is False or not (edits.versioned or table.row_end):
@@ -225,7 +237,7 @@ def _system_period(
     return (start, end) if any(column.name == end for column in columns) else (None, IMPLICIT_ROW_END)
 
 
-def _period_places(table: Table, arranged: list[Column]) -> tuple[int, ...]:
+def _period_places(table: TableDefinition, arranged: list[Column]) -> tuple[int, ...]:
     """Columns that were just hidden stay where they are. The next ALTER moves them to the end."""
     if any(column.type == _HIDDEN for column in arranged):
         places = tuple(_index(arranged, name) for name in IMPLICIT_PERIOD)
@@ -240,4 +252,4 @@ def _index(columns: list[Column] | tuple[Column, ...], name: str) -> int:
     for index, column in enumerate(columns):
         if column.name.lower() == name:
             return index
-    raise Uncertain
+    raise UncertainDdlError

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from cdc.binlog.cursor import Cursor, MalformedError
+from cdc.binlog.events import ByteCursor, MalformedError
 from cdc.errors import UnreadableEventError
 
 _NAMES_OFFSET = 8  # after the table id and the flags
@@ -91,14 +91,14 @@ _Facts = dict[str, Any]  # of one column: the arguments of its LoggedColumn
 def table_name(body: bytes) -> tuple[str, str]:
     """The database and table. `body` is the event without its header and checksum."""
     try:
-        return _names(Cursor(body, _NAMES_OFFSET))
+        return _names(ByteCursor(body, _NAMES_OFFSET))
     except MalformedError as error:
         raise UnreadableEventError(f"A table map cannot be read: {error}.") from None
 
 
 def parse_table_map(body: bytes, mariadb: bool) -> TableMap:
     database, table = table_name(body)
-    cursor = Cursor(body, _NAMES_OFFSET)
+    cursor = ByteCursor(body, _NAMES_OFFSET)
     _names(cursor)
     try:
         columns = _columns(cursor)
@@ -108,7 +108,7 @@ def parse_table_map(body: bytes, mariadb: bool) -> TableMap:
     return TableMap(database, table, mariadb, tuple(LoggedColumn(**facts) for facts in columns), primary_key)
 
 
-def _names(cursor: Cursor) -> tuple[str, str]:
+def _names(cursor: ByteCursor) -> tuple[str, str]:
     database, first_end = _name(cursor), cursor.integer()
     table, second_end = _name(cursor), cursor.integer()
     if first_end or second_end:
@@ -116,18 +116,18 @@ def _names(cursor: Cursor) -> tuple[str, str]:
     return database, table
 
 
-def _name(cursor: Cursor) -> str:
+def _name(cursor: ByteCursor) -> str:
     try:
         return cursor.counted().decode()
     except UnicodeDecodeError:
         raise MalformedError("a name in it is not UTF-8") from None
 
 
-def _columns(cursor: Cursor) -> list[_Facts]:
+def _columns(cursor: ByteCursor) -> list[_Facts]:
     codes = cursor.counted()
     if not 0 < len(codes) <= _MOST_COLUMNS:
         raise MalformedError(f"it has {len(codes)} columns")
-    metadata = Cursor(cursor.counted())
+    metadata = ByteCursor(cursor.counted())
     columns = [_column(code, metadata) for code in codes]
     if metadata:
         raise MalformedError("it has more metadata than its types take")
@@ -137,7 +137,7 @@ def _columns(cursor: Cursor) -> list[_Facts]:
     return columns
 
 
-def _column(code: int, metadata: Cursor) -> _Facts:
+def _column(code: int, metadata: ByteCursor) -> _Facts:
     wire = _WIRES.get(code)
     size, scale, possible = 0, 0, True
     if wire is None or wire in (Wire.ENUM, Wire.SET):
@@ -163,7 +163,7 @@ def _column(code: int, metadata: Cursor) -> _Facts:
     return {"wire": wire, "size": size, "scale": scale}
 
 
-def _add_optional_metadata(cursor: Cursor, columns: list[_Facts], mariadb: bool) -> tuple[int, ...]:
+def _add_optional_metadata(cursor: ByteCursor, columns: list[_Facts], mariadb: bool) -> tuple[int, ...]:
     """Each field lists one fact for the columns of certain types. Returns the primary key."""
 
     def having(*wires: Wire) -> list[_Facts]:
@@ -171,22 +171,22 @@ def _add_optional_metadata(cursor: Cursor, columns: list[_Facts], mariadb: bool)
 
     collated = having(*_COLLATED, Wire.GEOMETRY) if mariadb else having(*_COLLATED)
     labelled = having(Wire.ENUM, Wire.SET)
-    fields: dict[int, tuple[str, list[_Facts], Callable[[Cursor, int], Iterable[object]]]] = {
+    fields: dict[int, tuple[str, list[_Facts], Callable[[ByteCursor, int], Iterable[object]]]] = {
         1: ("unsigned", having(*_SIGNED), _flags),
         2: ("collation", collated, _default_and_exceptions),
-        3: ("collation", collated, _each(Cursor.packed)),
+        3: ("collation", collated, _each(ByteCursor.packed)),
         4: ("name", columns, _each(_name)),
         5: ("labels", having(Wire.SET), _each(_labels)),
         6: ("labels", having(Wire.ENUM), _each(_labels)),
-        7: ("geometry", having(Wire.GEOMETRY), _each(Cursor.packed)),
+        7: ("geometry", having(Wire.GEOMETRY), _each(ByteCursor.packed)),
         10: ("collation", labelled, _default_and_exceptions),
-        11: ("collation", labelled, _each(Cursor.packed)),
+        11: ("collation", labelled, _each(ByteCursor.packed)),
         12: ("visible", columns, _flags),
-        13: ("dimensions", having(Wire.VECTOR), _each(Cursor.packed)),
+        13: ("dimensions", having(Wire.VECTOR), _each(ByteCursor.packed)),
     }
     primary_key: list[int] = []
     while cursor:
-        kind, field = cursor.integer(), Cursor(cursor.counted())
+        kind, field = cursor.integer(), ByteCursor(cursor.counted())
         if kind in fields:
             fact, described, read = fields[kind]
             for facts, value in zip(described, read(field, len(described)), strict=True):
@@ -204,16 +204,16 @@ def _add_optional_metadata(cursor: Cursor, columns: list[_Facts], mariadb: bool)
     return tuple(primary_key)
 
 
-def _each(read: Callable[[Cursor], object]) -> Callable[[Cursor, int], list[object]]:
+def _each(read: Callable[[ByteCursor], object]) -> Callable[[ByteCursor, int], list[object]]:
     return lambda field, count: [read(field) for _ in range(count)]
 
 
-def _flags(field: Cursor, count: int) -> list[bool]:
+def _flags(field: ByteCursor, count: int) -> list[bool]:
     bits = field.take((count + 7) // 8)
     return [bool(bits[index >> 3] & 0x80 >> (index & 7)) for index in range(count)]
 
 
-def _default_and_exceptions(field: Cursor, count: int) -> list[int]:
+def _default_and_exceptions(field: ByteCursor, count: int) -> list[int]:
     collations = [field.packed()] * count
     while field:
         index = field.packed()
@@ -223,5 +223,5 @@ def _default_and_exceptions(field: Cursor, count: int) -> list[int]:
     return collations
 
 
-def _labels(field: Cursor) -> tuple[bytes, ...]:
+def _labels(field: ByteCursor) -> tuple[bytes, ...]:
     return tuple(field.counted() for _ in range(field.packed()))
