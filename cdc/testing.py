@@ -107,7 +107,7 @@ def _offer(
     name = TablePattern.parse(table or listeners[0].table[0])
     schema = _schema(name, [row for row in (after, before) if row is not None], key, listeners)
     event = Event(Transaction.made_up(_POSITION), operation, f"{_POSITION}/{schema}/")
-    change = event, 0, _decoded(before, schema), _decoded(after, schema)
+    change = RowChange(event, 0, _decoded(before, schema), _decoded(after, schema))
     sent = SentMessages()
     for listener in listeners:
         if listener.watches(name.database, name.table):
@@ -119,10 +119,10 @@ def _offer(
 
 def _send(binding: Binding, changes: list[RowChange]) -> list[Sent]:
     try:
-        messages = binding.send(binding.passing(changes))
+        sent = binding.send(binding.passing(changes))
     except ListenerFailedError as failure:
         raise failure.__context__ or failure from None  # a test's rows are no secret
-    return [_as_sent(record) for _, record in messages]
+    return [_as_sent(each.record) for each in sent]
 
 
 def _as_sent(record: Record) -> Sent:

@@ -109,8 +109,8 @@ def _change(event: StoredEvent, table: Table) -> bytes:
     change = RowChange(event_type=EVENT_TYPES[event.type], is_ddl=event.sql is not None)
     if event.sql is not None:
         change.sql, change.ddl_database = event.sql, table.schema.database
-    for _, before, after in event.changes:
-        table.fill(change.rows.add(), before, after)
+    for each in event.changes:
+        table.fill(change.rows.add(), each.before, each.after)
     entry = _entry(event, EntryType.ROWS, change)
     header = entry.header
     header.database, header.table = table.schema.database, table.schema.table

@@ -15,7 +15,11 @@ from cdc.record import Record
 
 FORMAT = 1
 
-Image = dict[str, Any] | None
+
+class StoredChange(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
+    number: int
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
 
 
 class StoredEvent(msgspec.Struct, gc=False, omit_defaults=True):
@@ -33,7 +37,7 @@ class StoredEvent(msgspec.Struct, gc=False, omit_defaults=True):
     seconds: int
     gtid: str | None
     xid: int | None
-    changes: list[tuple[int, Image, Image]] = []
+    changes: list[StoredChange] = []
     ends_transaction: bool = False
     sql: str | None = None
 
@@ -74,14 +78,13 @@ class EventFeed(CodedListener):
                 xid(transaction),
             )
             if stored.type:
-                stored.changes = [change[1:] for change in changes]
+                stored.changes = [StoredChange(each.number, each.before, each.after) for each in changes]
                 is_snapshot = event.operation == "read"
-                stored.ends_transaction = is_snapshot or progress.follow(event, schema)[1] == changes[-1][1]
+                stored.ends_transaction = is_snapshot or progress.last_row(event) == changes[-1].number
             else:
                 stored.sql = transaction.statement(event.data).sql
                 stored.type = statement_type(stored.sql)
-            return [
-                Record(destination, encode(stored), f"{event.ids}{changes[0][1]}/{self.name}/0", routing_key)
-            ]
+            record_id = f"{event.ids}{changes[0].number}/{self.name}/0"
+            return [Record(destination, encode(stored), record_id, routing_key)]
 
         return event_by_event(send)

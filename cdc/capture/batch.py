@@ -1,11 +1,12 @@
 """Messages that wait to be sent together. A full batch is flushed, also in mid-transaction."""
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import RowChange
 from cdc.listeners.dispatch import Offer
-from cdc.listeners.sender import Sent
+from cdc.listeners.sender import OrderedRecord
 from cdc.record import Record
 
 _FULL_MESSAGES = 4000
@@ -28,35 +29,32 @@ class Batch:
 
     def add(self, offers: list[Offer]) -> None:
         """Adds the messages for these changes in the log's order. If a listener fails, it adds none."""
-        sent: list[Sent] = []
-        for binding, changes in offers:
-            if changes := binding.passing(changes):
-                sent += self._written(binding, changes)
+        sent: list[OrderedRecord] = []
+        for offer in offers:
+            if changes := offer.binding.passing(offer.changes):
+                sent += self._written(offer.binding, changes)
         if len(offers) > 1:
-            sent.sort(key=lambda each: each[0].order)
-        self.messages += [message for _, message in sent]
+            sent.sort(key=attrgetter("order"))
+        self.messages += [each.record for each in sent]
         if self._bytes > _FULL_BYTES or len(self.messages) > _FULL_MESSAGES:
             self._on_full()
 
     def clear(self) -> None:
         self.messages, self._bytes = [], 0
 
-    def _written(self, binding: Binding, changes: list[RowChange]) -> list[Sent]:
+    def _written(self, binding: Binding, changes: list[RowChange]) -> list[OrderedRecord]:
         sent = binding.send(changes)
-        sizes = [len(message.body) for _, message in sent]
+        sizes = [len(each.record.body) for each in sent]
         if sizes and max(sizes) > self._largest_body:
             return list(self._written_singly(binding, changes))
         self._bytes += sum(sizes)
         return sent
 
-    def _written_singly(self, binding: Binding, changes: list[RowChange]) -> Iterator[Sent]:
+    def _written_singly(self, binding: Binding, changes: list[RowChange]) -> Iterator[OrderedRecord]:
         """Shows whose message is too large, and parts one that holds several rows."""
         for change in changes:
-            for event, message in binding.send([change]):
-                fitting = (
-                    message
-                    if len(message.body) <= self._largest_body
-                    else self._park(message, binding, change)
-                )
-                self._bytes += len(fitting.body)
-                yield event, fitting
+            for each in binding.send([change]):
+                if len(each.record.body) > self._largest_body:
+                    each.record = self._park(each.record, binding, change)
+                self._bytes += len(each.record.body)
+                yield each

@@ -20,7 +20,7 @@ from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.matching import operation_filters
-from cdc.listeners.sender import Sender, Sent, by_event
+from cdc.listeners.sender import OrderedRecord, Sender, by_event
 from cdc.schema.history import History
 
 
@@ -84,8 +84,8 @@ class BrokenFeeds:
 
     def _pass_over(
         self, listener: ListenerSpec, schema: TableSchema, problem: ConfigError, changes: list[RowChange]
-    ) -> list[Sent]:
-        self._report(listener, (schema.database, schema.table), problem, changes[0][0].transaction)
+    ) -> list[OrderedRecord]:
+        self._report(listener, (schema.database, schema.table), problem, changes[0].event.transaction)
         if listener.origin.kind == "view":
             return []
         sent, feed = [], (listener.name, schema.database, schema.table)
@@ -95,7 +95,7 @@ class BrokenFeeds:
             if event.ids != ids or event.order == order:
                 self._last_letter[feed] = event.ids, event.order
                 letter = self._letter(listener, schema, problem, event)
-                sent.append((event, letter.parked(listener.origin.pipeline)))
+                sent.append(OrderedRecord(event.order, letter.parked(listener.origin.pipeline)))
         metrics.PARKED.inc(len(sent))
         return sent
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from itertools import product
 
+import msgspec
+
 from cdc.binlog.events import OPERATIONS, TYPE_AT
 from cdc.binlog.rows import DAMAGE, print_documents
 from cdc.binlog.table_schema import Row
@@ -14,7 +16,11 @@ from cdc.listeners.change import Event
 _CHUNK_OBJECTS = 10_000
 _CHUNK_BYTES = 256 << 10
 
-Decoded = tuple[WatchedTable, Event, list[Row]]
+
+class DecodedEvent(msgspec.Struct, gc=False):
+    table: WatchedTable
+    event: Event
+    rows: list[Row]  # of an update, each old row and then its new one
 
 
 class Decoding:
@@ -22,14 +28,14 @@ class Decoding:
         self,
         tables: WatchedTables,
         server_version: tuple[int, ...],
-        on_rows: Callable[[list[Decoded]], None],
+        on_rows: Callable[[list[DecodedEvent]], None],
         on_statement: Callable[[Transaction, bytes], None],
     ) -> None:
         self.rows = 0
         self.unreadable: Transaction | None = None  # the one that stopped it
         self._tables, self._server_version = tables, server_version
         self._on_rows, self._on_statement = on_rows, on_statement
-        self._chunk: list[Decoded] = []
+        self._chunk: list[DecodedEvent] = []
         self._documents: list[tuple[Row, str]] = []  # the chunk's rows and columns that are yet to be printed
 
     def decode(self, transactions: list[Transaction]) -> None:
@@ -61,7 +67,7 @@ class Decoding:
                 self.rows += changed
                 ids = f"{transaction.gtid or transaction.position_text}/{table.name}/"
                 event = Event(transaction, operation, ids, data, first, changed, self.rows, before)
-                chunk.append((table, event, rows))
+                chunk.append(DecodedEvent(table, event, rows))
                 if table.decoder.documents:
                     self._documents += product(rows, table.decoder.documents)
                 objects += changed * table.objects_per_row
@@ -92,11 +98,11 @@ class Decoding:
         else:
             self._on_rows(chunk)
 
-    def _hand_on_up_to_damage(self, chunk: list[Decoded]) -> None:
-        for table, event, rows in chunk:
+    def _hand_on_up_to_damage(self, chunk: list[DecodedEvent]) -> None:
+        for each in chunk:
             try:
-                table.decoder.finish(rows, self._server_version)
+                each.table.decoder.finish(each.rows, self._server_version)
             except UnreadableEventError:
-                self.unreadable = event.transaction
+                self.unreadable = each.event.transaction
                 raise
-            self._on_rows([(table, event, rows)])
+            self._on_rows([each])

@@ -23,7 +23,6 @@ from cdc.capture.visibility import Visibility
 from cdc.capture.watched import WatchedTables
 from cdc.config.declarations import Pipeline
 from cdc.errors import FatalError, UnreadableEventError
-from cdc.listeners.change import key_of
 from cdc.mysql.position import Position
 from cdc.record import Record
 from cdc.schema.history import Correction, History
@@ -229,9 +228,7 @@ class Reader:
             gtids = ",".join(
                 filter(None, (self._assembler.gtids.latest(), gtid_text(read_gtid(last.opening))))
             )
-        changed = self.router.last_change
-        key = changed and (changed[0], key_of(*changed))
-        self._visibility.wait(last.xa_commit or last.position, gtids, key, self.is_behind)
+        self._visibility.wait(last.xa_commit or last.position, gtids, self.router.last_change, self.is_behind)
 
     def _report(self, correction: Correction) -> None:
         database, table = correction.name.database, correction.name.table or ""

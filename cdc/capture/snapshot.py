@@ -21,6 +21,7 @@ from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.errors import CdcError, OutageError
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import Event, RowChange
+from cdc.listeners.dispatch import Offer
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.position import Position
 from cdc.schema.history import Effect, History
@@ -87,7 +88,8 @@ class _Chunk:
         self.last_key = self._key(rows[-1]) if rows else ()
 
     def apply(self, changes: list[RowChange]) -> None:
-        for _, _, before, after in changes:
+        for change in changes:
+            before, after = change.before, change.after
             row = before and self.rows.pop(self._key(before), None)
             if row and after:
                 row |= {name: value for name, value in after.items() if name in row}
@@ -199,8 +201,8 @@ class _Snapshot:
         now = Transaction.made_up(str(self._reader.position))
         event = Event(now, "read", f"sync-{progress.id}/{binding.schema}/", first=progress.rows)
         rows = enumerate(chunk.rows.values(), progress.rows)
-        changes = binding.passing([(event, number, None, row) for number, row in rows])
-        self._reader.batch.add([(binding, changes)])
+        changes = binding.passing([RowChange(event, number, None, row) for number, row in rows])
+        self._reader.batch.add([Offer(binding, changes)])
         self._reader.flush()
         self.progress = replace(
             progress,

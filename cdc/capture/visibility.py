@@ -7,10 +7,12 @@ so one probe, of the last, serves a whole batch.
 import time
 from collections.abc import Callable
 
+import msgspec
 from pymysql.constants import ER
 
 from cdc.binlog.source import Source
 from cdc.binlog.table_schema import Row, TableSchema
+from cdc.listeners.change import RowChange
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.position import Position
 
@@ -25,6 +27,11 @@ _SESSION = (
 _REPLICA_WAITS = ("Rpl_semi_sync_master_wait_sessions", "Rpl_semi_sync_source_wait_sessions")
 
 
+class TableChange(msgspec.Struct, gc=False):
+    schema: TableSchema
+    change: RowChange
+
+
 class Visibility:
     def __init__(self, source: Source, keep_waiting: Callable[[], None]) -> None:
         """`keep_waiting` is called about once a second during a wait, and raises to end it."""
@@ -32,15 +39,14 @@ class Visibility:
         self._keep_waiting = keep_waiting
         self._database = source.database.another(session=_SESSION)
         self._readable_to: Position | None = None
-        self._noted_end: tuple[Position, float] | None = None
+        self._noted_end: Position | None = None
+        self._noted_at = 0.0
 
     def close(self) -> None:
         self._database.close()
 
-    def wait(
-        self, begin: Position, gtids: str, changed: tuple[TableSchema, Row] | None, is_behind: bool
-    ) -> None:
-        """For the transaction at `begin`, which ends the set `gtids` or whose last changed key is given."""
+    def wait(self, begin: Position, gtids: str, changed: TableChange | None, is_behind: bool) -> None:
+        """For the transaction at `begin`, which ends the set `gtids` or whose last change is given."""
         if is_behind:
             self._note_backlog()
         if self._readable_to and begin < self._readable_to:
@@ -60,19 +66,20 @@ class Visibility:
 
     def _note_backlog(self) -> None:
         if self._noted_end is None:
-            self._noted_end = self._source.end(), time.monotonic()
-        elif time.monotonic() - self._noted_end[1] >= _SETTLE_SECONDS:
+            self._noted_end, self._noted_at = self._source.end(), time.monotonic()
+        elif time.monotonic() - self._noted_at >= _SETTLE_SECONDS:
             if not self._commits_wait_for_a_replica():
-                self._readable_to = self._noted_end[0]
+                self._readable_to = self._noted_end
             self._noted_end = None
 
-    def _probe(self, begin: Position, changed: tuple[TableSchema, Row] | None) -> bool:
+    def _probe(self, begin: Position, changed: TableChange | None) -> bool:
         if self._source.server.is_mariadb:
             status = self._status("Binlog_snapshot_file", "Binlog_snapshot_position")
             return begin < Position(status[0], int(status[1]))
+        key = changed.change.key(changed.schema) if changed else {}
         # A FLOAT never equals the decimal that stands for it.
-        if changed and changed[1] and not any(isinstance(value, float) for value in changed[1].values()):
-            return self._lock_is_free(*changed)
+        if changed and key and not any(isinstance(value, float) for value in key.values()):
+            return self._lock_is_free(changed.schema, key)
         return self._no_commit_is_under_way()
 
     def _no_commit_is_under_way(self) -> bool:

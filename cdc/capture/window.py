@@ -11,7 +11,7 @@ from cdc.broker.publisher import Publisher
 from cdc.capture import metrics
 from cdc.errors import CdcError, OutageError, Stopped
 from cdc.listeners.binding import Binding
-from cdc.listeners.change import RowChange, key_of
+from cdc.listeners.change import RowChange
 from cdc.record import Record
 from cdc.stages import reach
 from cdc.worker import Worker
@@ -78,7 +78,7 @@ class PublishWindow:
                 raise Stopped
 
     def park(self, message: Record, binding: Binding, change: RowChange) -> Record:
-        transaction = change[0].transaction
+        transaction = change.event.transaction
         letter = DeadLetter(
             source=binding.listener.name,
             reason=f"A message of {len(message.body)} bytes is over the broker's limit.",
@@ -87,7 +87,7 @@ class PublishWindow:
             server=self._server,
             gtid=transaction.gtid,
             table=str(binding.schema),
-            key=key_of(binding.shown, change),
+            key=change.key(binding.shown),
         )
         metrics.PARKED.inc()
         hint = "Raise max_message_size on the broker and in [rabbitmq], then run `cdc dead retry`."

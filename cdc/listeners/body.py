@@ -9,7 +9,7 @@ from cdc.binlog.table_schema import Row, Value
 from cdc.config.template import split_template
 from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
-from cdc.listeners.sender import Sender, Sent, address_for
+from cdc.listeners.sender import OrderedRecord, Sender, address_for
 from cdc.record import Record
 
 
@@ -19,16 +19,18 @@ def body_sender(template: str, columns: NamedColumns) -> Sender:
     destination, routing_key = address_for(listener, columns.schema, "text/plain")
     sends_old, sends_new, name = not listener.enters, not listener.leaves, listener.name
 
-    def send(changes: list[RowChange]) -> list[Sent]:
+    def send(changes: list[RowChange]) -> list[OrderedRecord]:
         sent = []
-        for event, number, before, after in changes:
-            old = render(before) if sends_old and before is not None else None
-            new = render(after) if sends_new and after is not None else None
+        for change in changes:
+            old = render(change.before) if sends_old and change.before is not None else None
+            new = render(change.after) if sends_new and change.after is not None else None
+            event = change.event
             if old is not None:
-                sent.append((event, Record(destination, old, f"{event.ids}{number}/{name}/0", routing_key)))
+                record_id = f"{event.ids}{change.number}/{name}/0"
+                sent.append(OrderedRecord(event.order, Record(destination, old, record_id, routing_key)))
             if new is not None and new != old:
-                record_id = f"{event.ids}{number}/{name}/{'0' if old is None else '1'}"
-                sent.append((event, Record(destination, new, record_id, routing_key)))
+                record_id = f"{event.ids}{change.number}/{name}/{'0' if old is None else '1'}"
+                sent.append(OrderedRecord(event.order, Record(destination, new, record_id, routing_key)))
         return sent
 
     return send

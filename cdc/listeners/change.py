@@ -19,10 +19,17 @@ class Event(msgspec.Struct, gc=False, eq=False):
     rows_before: dict[tuple[str, str], int] | None = None  # in its transaction, by table
 
 
-# Its event, the row's number in its table and transaction, and the row before and after. None is no row.
-RowChange = tuple[Event, int, Row | None, Row | None]
+class RowChange(msgspec.Struct, gc=False, eq=False):
+    event: Event
+    number: int  # of the row, in its table and transaction
+    before: Row | None
+    after: Row | None
 
+    @property
+    def rows(self) -> list[Row]:
+        """Those of the two that it has. A statement has neither."""
+        return [row for row in (self.before, self.after) if row is not None]
 
-def key_of(schema: TableSchema, change: RowChange) -> Row:
-    row = change[3] or change[2] or {}
-    return {name: row[name] for name in schema.primary_key if name in row}
+    def key(self, schema: TableSchema) -> Row:
+        row = self.after or self.before or {}
+        return {name: row[name] for name in schema.primary_key if name in row}

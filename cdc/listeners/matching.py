@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from operator import contains, itemgetter
-from typing import Any
+from typing import NamedTuple
 
 from cdc.binlog.table_schema import Column, Row, TableSchema, Value
 from cdc.config.declarations import NOT_NULL, ListenerSpec, Wanted
@@ -12,8 +12,20 @@ from cdc.listeners.columns import NamedColumns
 from cdc.listeners.conditions import ImpossibleValueError, NotANumberError, as_decoded
 
 Filter = Callable[[list[RowChange]], list[RowChange]]
-# A row matches if what the function gives for it is in the container.
-_Condition = tuple[Callable[[Row], object], Container[object]]
+
+
+class RequiredValues(NamedTuple):
+    """The old or the new row must have one of the values in the column."""
+
+    column: str
+    values: frozenset[Value]
+
+
+class _Condition(NamedTuple):
+    """A row matches if its values are among the accepted."""
+
+    values: Callable[[Row], object]
+    accepted: Container[object]
 
 
 def build_filters(columns: NamedColumns) -> list[Filter]:
@@ -38,34 +50,33 @@ def operation_filters(listener: ListenerSpec) -> list[Filter]:
     return [_without(unwanted)] if unwanted else []
 
 
-def required_values(columns: NamedColumns) -> tuple[str, frozenset[Value]] | None:
-    """A column, and values of which the old or the new row must have one."""
+def required_values(columns: NamedColumns) -> RequiredValues | None:
     for name, values in columns.listener.conditions:
         if isinstance(accepted := _accepted(name, values, columns), frozenset):
-            return columns[name].name, accepted
+            return RequiredValues(columns[name].name, accepted)
     return None
 
 
 def _without(operations: set[str]) -> Filter:
-    return lambda changes: [change for change in changes if change[0].operation not in operations]
+    return lambda changes: [change for change in changes if change.event.operation not in operations]
 
 
 def _changed(names: list[str]) -> Filter:
     values = itemgetter(*names)
     return lambda changes: [
-        (event, number, before, after)
-        for event, number, before, after in changes
-        if before is None or after is None or values(before) != values(after)
+        change
+        for change in changes
+        if change.before is None or change.after is None or values(change.before) != values(change.after)
     ]
 
 
 def _where(condition: _Condition) -> Filter:
     values, accepted = condition
     return lambda changes: [
-        (event, number, before, after)
-        for event, number, before, after in changes
-        if (after is not None and values(after) in accepted)
-        or (before is not None and values(before) in accepted)
+        change
+        for change in changes
+        if (change.after is not None and values(change.after) in accepted)
+        or (change.before is not None and values(change.before) in accepted)
     ]
 
 
@@ -73,17 +84,16 @@ def _crossing(condition: _Condition, columns: NamedColumns, inwards: bool) -> Fi
     values, accepted = condition
     names = [columns[name].name for name in columns.schema.primary_key]
     key = itemgetter(*names) if names else lambda row: None
-    inner, outer = (3, 2) if inwards else (2, 3)
 
-    def crossing(changes: list[Any]) -> list[RowChange]:
+    def crossing(changes: list[RowChange]) -> list[RowChange]:
         return [
             change
             for change in changes
-            if (inside := change[inner]) is not None
+            if (inside := change.after if inwards else change.before) is not None
             and values(inside) in accepted
             # Under another key, the row on the other side is another row.
             and (
-                (outside := change[outer]) is None
+                (outside := change.before if inwards else change.after) is None
                 or values(outside) not in accepted
                 or key(outside) != key(inside)
             )
@@ -96,8 +106,8 @@ def _condition(condition: Mapping[str, Sequence[Wanted]], columns: NamedColumns)
     accepted = [_accepted(name, values, columns) for name, values in condition.items()]
     values = itemgetter(*(columns[name].name for name in condition))
     if len(accepted) == 1:
-        return values, accepted[0]
-    return lambda row: all(map(contains, accepted, values(row))), {True}
+        return _Condition(values, accepted[0])
+    return _Condition(lambda row: all(map(contains, accepted, values(row))), {True})
 
 
 class _AnyValue:

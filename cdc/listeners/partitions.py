@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cdc.binlog.table_schema import Row
 from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
-from cdc.listeners.sender import Sender, Sent
+from cdc.listeners.sender import OrderedRecord, Sender
 from cdc.record import Destination
 
 
@@ -24,13 +24,15 @@ def partitioned(sender: Sender, columns: NamedColumns) -> Sender:
     def queue(destination: Destination, index: int) -> Destination:
         return replace(destination, name=queues[index])
 
-    def send(changes: list[RowChange]) -> list[Sent]:
-        sent: list[Sent] = []
+    def send(changes: list[RowChange]) -> list[OrderedRecord]:
+        sent: list[OrderedRecord] = []
         for change in changes:
             # A changed key concerns the queues of both keys, and a truncation all of them.
-            indexes = {partition(row) for row in change[2:] if row} or range(len(queues))
-            for event, record in sender([change]):
-                sent += [(event, replace(record, destination=queue(record.destination, n))) for n in indexes]
+            indexes = {partition(row) for row in (change.before, change.after) if row} or range(len(queues))
+            for each in sender([change]):
+                for index in indexes:
+                    record = replace(each.record, destination=queue(each.record.destination, index))
+                    sent.append(OrderedRecord(each.order, record))
         return sent
 
     return send

@@ -39,12 +39,18 @@ class Progress:
         self._opening = b""  # stands for the transaction, which would hold its spool file open
         self._last_event = b""
 
-    def follow(self, event: Event, schema: TableSchema) -> tuple[int, int | None]:
-        """How many rows of other tables came before this event, and the number of the last row of all,
-        if it is in this event."""
+    def rows_of_other_tables(self, event: Event, schema: TableSchema) -> int:
+        """How many came before this event."""
+        if not event.rows_before:
+            return 0
+        own = schema.database, schema.table
+        return sum(rows for name, rows in event.rows_before.items() if name != own and self._watches(*name))
+
+    def last_row(self, event: Event) -> int | None:
+        """The number of the last row of all, if it is in this event."""
         transaction, last_number = event.transaction, event.first + event.rows - 1
         if len(transaction.entries) == 1:
-            return 0, last_number
+            return last_number
         if transaction.opening is not self._opening:
             self._opening = transaction.opening
             for table_map, data in transaction.entries:
@@ -54,12 +60,7 @@ class Progress:
                     and self._watches_map(table_map)
                 ):
                     self._last_event = data
-        others = sum(
-            rows
-            for name, rows in (event.rows_before or {}).items()
-            if name != (schema.database, schema.table) and self._watches(*name)
-        )
-        return others, last_number if event.data == self._last_event else None
+        return last_number if event.data == self._last_event else None
 
 
 # A listener's senders share one. It holds the listener, so the id is not reused while it lives.

@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 from typing import Literal
 
+import msgspec
 from pydantic import Field
 
 from cdc.binlog.table_schema import TableSchema
@@ -14,19 +15,24 @@ from cdc.config.template import split_template
 from cdc.listeners.change import Event, RowChange
 from cdc.record import MAX_NAME_BYTES, Destination, Record
 
-Sent = tuple[Event, Record]
-# Turns one table's matching changes, of any number of transactions, into messages in the same order. A
-# statement ("truncate" or "ddl") comes as one change with no rows, to a sender whose shape has no columns.
-Sender = Callable[[list[RowChange]], list[Sent]]
+
+class OrderedRecord(msgspec.Struct, gc=False):
+    order: int  # of its event, by which several listeners' records are put back in the log's order
+    record: Record
+
+
+# Turns one table's matching changes, of any number of transactions, into records in the same order. A
+# statement ("truncate" or "ddl") comes as one change with no rows, to a sender whose schema has no columns.
+Sender = Callable[[list[RowChange]], list[OrderedRecord]]
 
 
 def by_event(changes: list[RowChange]) -> list[tuple[Event, list[RowChange]]]:
-    return [(event, list(run)) for event, run in groupby(changes, itemgetter(0))]
+    return [(event, list(run)) for event, run in groupby(changes, attrgetter("event"))]
 
 
 def event_by_event(send: Callable[[Event, list[RowChange]], list[Record]]) -> Sender:
     return lambda changes: [
-        (event, message) for event, run in by_event(changes) for message in send(event, run)
+        OrderedRecord(event.order, record) for event, run in by_event(changes) for record in send(event, run)
     ]
 
 

@@ -6,7 +6,7 @@ from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.binding import build_sender
-from cdc.listeners.change import Event
+from cdc.listeners.change import Event, RowChange
 from cdc.listeners.columns import NamedColumns
 from cdc.record import Record
 from cdc.schema.apply_ddl import Effect, EffectKind
@@ -26,9 +26,8 @@ def statement_messages(
             # CREATE ... SELECT has a row 0 too.
             ids = f"{transaction.gtid or transaction.position_text}/{schema}/{'ddl' * (operation == 'ddl')}"
             send = build_sender(NamedColumns(listener, schema))
-            messages += [
-                message for _, message in send([(Event(transaction, operation, ids, data), 0, None, None)])
-            ]
+            change = RowChange(Event(transaction, operation, ids, data), 0, None, None)
+            messages += [each.record for each in send([change])]
     return messages
 
 

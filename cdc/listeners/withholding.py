@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from cdc.binlog.table_schema import Row, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.config.names import ListedColumn
+from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
 from cdc.listeners.sender import Sender
 
@@ -46,5 +47,5 @@ def withholding(sender: Sender, schema: TableSchema) -> Sender:
         return {name: value for name, value in row.items() if name in shown}
 
     return lambda changes: sender(
-        [(event, number, narrowed(before), narrowed(after)) for event, number, before, after in changes]
+        [RowChange(each.event, each.number, narrowed(each.before), narrowed(each.after)) for each in changes]
     )

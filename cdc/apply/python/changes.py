@@ -11,9 +11,9 @@ import msgspec
 from cdc.binlog.table_schema import Column, TableSchema
 from cdc.listeners.change import RowChange
 from cdc.listeners.formats.json import JsonChange, json_sender
-from cdc.listeners.python.change import EPOCH, Change, Table
+from cdc.listeners.python.change import EPOCH, Change, EventMetadata, Table
 from cdc.listeners.python.natural import NATURAL
-from cdc.listeners.sender import CodedListener, Sender, Sent
+from cdc.listeners.sender import CodedListener, OrderedRecord, Sender
 from cdc.listeners.values import BYTES, Convert, row_converter
 
 FORMAT = 1
@@ -44,10 +44,10 @@ class ChangeFeed(CodedListener):
         types = [(column.name, kind) for column in schema.columns if (kind := _kind(column)) in _CONVERTERS]
         ending = b"," + msgspec.json.encode({"format": FORMAT, "types": types}).removeprefix(b"{")
 
-        def send(changes: list[RowChange]) -> list[Sent]:
-            sent = as_json([each for each in changes if self.truncate or each[0].operation != "truncate"])
-            for _, record in sent:
-                record.body = record.body[:-1] + ending
+        def send(changes: list[RowChange]) -> list[OrderedRecord]:
+            sent = as_json([each for each in changes if self.truncate or each.event.operation != "truncate"])
+            for each in sent:
+                each.record.body = each.record.body[:-1] + ending
             return sent
 
         return send
@@ -60,8 +60,8 @@ def read_change(body: bytes) -> Callable[[], Change]:
         raise ValueError(f"it has format {sent.format}, and this release reads {FORMAT}")
     table = _table(sent.database, sent.table, tuple(sent.key or ()), sent.types)
     micros = (datetime.fromisoformat(sent.time) - EPOCH) // timedelta(microseconds=1)
-    occasion = sent.op, micros, sent.position, sent.gtid
-    return partial(Change, sent.id, table, occasion, sent.before, sent.after)
+    metadata = EventMetadata(sent.op, micros, sent.position, sent.gtid)
+    return partial(Change, sent.id, table, metadata, sent.before, sent.after)
 
 
 def _kind(column: Column) -> str:

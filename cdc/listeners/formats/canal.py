@@ -60,7 +60,8 @@ def canal_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
     def of_rows(operation: str, changes: list[RowChange]) -> FlatMessage:
         message = replace(blank_for_rows, type=ROW_EVENTS[operation])
         message.data, old, changed = [], [], set()
-        for _, _, before, after in changes:
+        for change in changes:
+            before, after = change.before, change.after
             row: dict[str, Any] = after or before or {}
             message.data.append(convert(row))
             if before is not None and after is not None:
@@ -85,6 +86,6 @@ def canal_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
         message.es = micros // 1_000_000 * 1000
         message.ts = time.time_ns() // 1_000_000
         message.gtid = transaction.gtid or ""
-        return [Record(destination, encode(message), f"{ids}{changes[0][1]}{id_ending}", routing_key)]
+        return [Record(destination, encode(message), f"{ids}{changes[0].number}{id_ending}", routing_key)]
 
     return event_by_event(send)

@@ -85,7 +85,8 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
         source = _source(blank, event)
         now, op = time.time_ns(), _OPERATIONS[operation]
         messages = []
-        for _, number, before, after in changes:
+        for change in changes:
+            number, before, after = change.number, change.before, change.after
             source.row = number - event.first
             if by_name:
                 before, after = before and convert(before), after and convert(after)

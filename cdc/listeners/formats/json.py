@@ -8,7 +8,7 @@ from cdc.binlog.gtid import read_commit_micros
 from cdc.binlog.table_schema import Row, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import RowChange
-from cdc.listeners.sender import Sender, Sent, address_for
+from cdc.listeners.sender import OrderedRecord, Sender, address_for
 from cdc.record import Record
 
 
@@ -31,10 +31,11 @@ def json_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
     id_ending = f"/{listener.name}/0"
     encode = msgspec.json.Encoder().encode
 
-    def send(changes: list[RowChange]) -> list[Sent]:
+    def send(changes: list[RowChange]) -> list[OrderedRecord]:
         sent = []
         transaction, second = None, ""
-        for event, number, before, after in changes:
+        for change in changes:
+            event, before, after = change.event, change.before, change.after
             if event.transaction is not transaction:
                 transaction = event.transaction
                 micros = str(read_commit_micros(transaction.opening)).zfill(7)
@@ -50,11 +51,12 @@ def json_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
                 for name in key_names:
                     if name in row:
                         key[name] = row[name]
-            change_id = f"{event.ids}{number}"
-            change = JsonChange(
+            change_id = f"{event.ids}{change.number}"
+            body = JsonChange(
                 change_id, event.operation, database, table, key, before, after, moment, position, gtid
             )
-            sent.append((event, Record(destination, encode(change), change_id + id_ending, routing_key)))
+            record = Record(destination, encode(body), change_id + id_ending, routing_key)
+            sent.append(OrderedRecord(event.order, record))
         return sent
 
     return send

@@ -59,9 +59,10 @@ def maxwell_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
             row = MaxwellRow(database, table, "bootstrap-insert", seconds)
         else:
             row = MaxwellRow(database, table, operation, seconds, xid(transaction))
-            earlier, last = progress.follow(event, schema)
+            earlier, last = progress.rows_of_other_tables(event, schema), progress.last_row(event)
         messages = []
-        for _, number, before, after in changes:
+        for change in changes:
+            number, before, after = change.number, change.before, change.after
             if operation != "read":
                 row.commit = number == last
                 row.xoffset = None if row.commit else earlier + number

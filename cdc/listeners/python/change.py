@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+import msgspec
+
 from cdc.binlog.table_schema import Row
 from cdc.listeners.values import ConvertRow, changed_columns
 
@@ -16,21 +18,24 @@ class Table(NamedTuple):
     convert: ConvertRow
 
 
-# The operation, the commit's time in microseconds, and the transaction's position and GTID.
-Occasion = tuple[str, int, str, str | None]
+class EventMetadata(msgspec.Struct, gc=False):
+    operation: str
+    commit_micros: int
+    position: str  # of its transaction
+    gtid: str | None
 
 
 class Change:
     """A row is converted when it is first asked for. It is then the caller's own to change."""
 
-    __slots__ = ("_after", "_before", "_decoded_after", "_decoded_before", "_occasion", "_table", "id")
+    __slots__ = ("_after", "_before", "_decoded_after", "_decoded_before", "_event", "_table", "id")
 
     def __init__(
-        self, change_id: str, table: Table, occasion: Occasion, before: Row | None, after: Row | None
+        self, change_id: str, table: Table, event: EventMetadata, before: Row | None, after: Row | None
     ) -> None:
         self.id = change_id  # the same on every redelivery and replay
         self._table = table
-        self._occasion = occasion
+        self._event = event
         self._decoded_before = before
         self._decoded_after = after
         self._before: dict[str, Any] | None = None
@@ -42,7 +47,7 @@ class Change:
     @property
     def op(self) -> str:
         """`insert`, `update`, `delete`, `read` (a snapshot's row) or, if asked for, `truncate`."""
-        return self._occasion[0]
+        return self._event.operation
 
     @property
     def database(self) -> str:
@@ -87,13 +92,13 @@ class Change:
     @property
     def time(self) -> datetime:
         """When it was committed, in UTC."""
-        return EPOCH + timedelta(microseconds=self._occasion[1])
+        return EPOCH + timedelta(microseconds=self._event.commit_micros)
 
     @property
     def position(self) -> str:
         """Where its transaction begins."""
-        return self._occasion[2]
+        return self._event.position
 
     @property
     def gtid(self) -> str | None:
-        return self._occasion[3]
+        return self._event.gtid

@@ -10,7 +10,7 @@ from cdc.binlog.table_schema import TableSchema
 from cdc.config.declarations import Operation
 from cdc.errors import FatalError
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.python.change import Change, Table
+from cdc.listeners.python.change import Change, EventMetadata, Table
 from cdc.listeners.python.functions import declaring, failing_line, without_data
 from cdc.listeners.python.message import Encoder, InvalidMessageError, Returned
 from cdc.listeners.python.natural import NATURAL
@@ -85,12 +85,13 @@ class PythonListener(CodedListener):
             if operation == "truncate" and not self.truncate:
                 return []
             micros = read_commit_micros(transaction.opening)
-            occasion = operation, micros, transaction.position_text, transaction.gtid
+            metadata = EventMetadata(operation, micros, transaction.position_text, transaction.gtid)
             messages = []
             try:
-                for _, number, before, after in changes:
-                    change_id = f"{ids}{number}"
-                    if (returned := function(Change(change_id, table, occasion, before, after))) is not None:
+                for change in changes:
+                    change_id = f"{ids}{change.number}"
+                    returned = function(Change(change_id, table, metadata, change.before, change.after))
+                    if returned is not None:
                         for count, record in enumerate(encode(returned)):
                             record.id = f"{change_id}/{name}/{count}"
                             messages.append(record)
