@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Tests and benchmarks start cdc hundreds of times, and an installed copy has its bytecode too.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint bench servers lock
+.PHONY: help demo test lint bench servers lock proto
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 14
@@ -34,6 +34,9 @@ lock: | $(BIN)/python ## Bring requirements.lock in line with pyproject.toml. AR
 	$(PIP) uv
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--quiet --custom-compile-command "make lock" --no-annotate --output-file requirements.lock $(ARGS)
+
+proto: .venv/installed-dev ## Compile cdc/canal/protocol.proto after a change to it
+	$(BIN)/python -m grpc_tools.protoc --proto_path=cdc/canal --descriptor_set_out=cdc/canal/protocol.binpb protocol.proto
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
