@@ -7,15 +7,14 @@ if TYPE_CHECKING:
     from cdc.apply.python.signals import Reject, Retry
     from cdc.apply.python.spec import consumer
     from cdc.listeners.python.change import Change
-    from cdc.listeners.python.listener import listener
-    from cdc.listeners.python.message import Message
+    from cdc.listeners.python.listener import Message, listener
 
 __all__ = ["Change", "Message", "Reject", "Retry", "consumer", "listener"]
 
 # Imported when first asked for, so that `cdc --help` loads none of them.
 _MODULES = {
     "Change": "cdc.listeners.python.change",
-    "Message": "cdc.listeners.python.message",
+    "Message": "cdc.listeners.python.listener",
     "listener": "cdc.listeners.python.listener",
     "Reject": "cdc.apply.python.signals",
     "Retry": "cdc.apply.python.signals",

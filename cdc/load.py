@@ -11,8 +11,7 @@ from cdc.config.declarations import ConsumerSpec, Declaration, ListenerSpec, Ori
 from cdc.config.model import read_toml, suggestion, validate
 from cdc.config.settings import Settings
 from cdc.errors import ConfigError
-from cdc.listeners.python.functions import Declared
-from cdc.listeners.python.loading import forget_files, import_plugin, installed_plugins, run_file
+from cdc.listeners.python.plugins import Declared, forget_files, import_plugin, installed_plugins, run_file
 
 # For each kind of section, the model that its keys call for.
 _KINDS: dict[str, Callable[[dict[str, Any]], type[Declaration]]] = {

@@ -20,11 +20,11 @@ from cdc.errors import UsageError
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.conditions import NULL_WORDS
-from cdc.listeners.matching import impossible_values
+from cdc.listeners.filters import impossible_values
 from cdc.listeners.python.change import Change
-from cdc.listeners.python.functions import declared_by
 from cdc.listeners.python.listener import ListenerFailedError
 from cdc.listeners.python.listener import listener as declare
+from cdc.listeners.python.plugins import declared_by
 from cdc.record import Record
 
 __all__ = ["Sent", "SentMessages", "change", "delete", "insert", "read", "update"]
@@ -60,23 +60,23 @@ class SentMessages(list[Sent]):
 
 def insert(listener: Listener, row: Values, *, table: str | None = None, key: Key = None) -> SentMessages:
     """`table` is by default the listener's first. `key` is by default `id`, if the row has that."""
-    return _offer(listener, "insert", None, row, table, key)
+    return _run_listener(listener, "insert", None, row, table, key)
 
 
 def update(
     listener: Listener, before: Values, after: Values, *, table: str | None = None, key: Key = None
 ) -> SentMessages:
     """A column that only one of the rows has did not change."""
-    return _offer(listener, "update", {**after, **before}, {**before, **after}, table, key)
+    return _run_listener(listener, "update", {**after, **before}, {**before, **after}, table, key)
 
 
 def delete(listener: Listener, row: Values, *, table: str | None = None, key: Key = None) -> SentMessages:
-    return _offer(listener, "delete", row, None, table, key)
+    return _run_listener(listener, "delete", row, None, table, key)
 
 
 def read(listener: Listener, row: Values, *, table: str | None = None, key: Key = None) -> SentMessages:
     """A row of a snapshot (`cdc sync LISTENER`)."""
-    return _offer(listener, "read", None, row, table, key)
+    return _run_listener(listener, "read", None, row, table, key)
 
 
 def change(
@@ -88,11 +88,11 @@ def change(
     if before is not None and after is not None:
         update(keep, before, after, key=key)
     else:
-        _offer(keep, "delete" if after is None else "insert", before, after, table, key)
+        _run_listener(keep, "delete" if after is None else "insert", before, after, table, key)
     return made[0]
 
 
-def _offer(
+def _run_listener(
     function: Listener,
     operation: str,
     before: Values | None,

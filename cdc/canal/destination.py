@@ -13,9 +13,9 @@ from collections.abc import Callable
 from itertools import count
 
 from cdc.broker.inbox import Delivery, Subscription
-from cdc.canal.entries import EntryWriter, table_of
+from cdc.canal.entries import EntryWriter, template_for
+from cdc.canal.event_feed import read_event
 from cdc.canal.spec import CanalSpec
-from cdc.canal.stored import read_event
 from cdc.errors import CdcError
 
 MOST_EVENTS = 500  # in a batch
@@ -138,7 +138,7 @@ class Destination:
     def _write(self, delivery: Delivery, subscriber: Subscriber) -> list[bytes]:
         try:
             event = read_event(delivery.body)
-            table = table_of(bytes(event.schema), self.spec.time_zone)
+            table = template_for(bytes(event.schema), self.spec.time_zone)
             return self._writer.write(event, table) if subscriber.wants(table.name) else []
         except Exception as error:  # nothing here depends on a server, so it would fail again
             self._park(delivery, error)

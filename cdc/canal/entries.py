@@ -1,4 +1,4 @@
-"""Stored events as the entries that a Canal client reads. No sockets."""
+"""Queued events as the entries that a Canal client reads. No sockets."""
 
 from functools import lru_cache, partial
 from typing import Any
@@ -7,16 +7,16 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from cdc.binlog.table_schema import Row, TableSchema
+from cdc.canal.event_feed import QueuedEvent
 from cdc.canal.protocol import EVENT_TYPES, Boundary, Entry, EntryType, RowChange, RowData
-from cdc.canal.stored import StoredEvent
-from cdc.listeners.formats.canal_values import mysql_type, sql_type, text_converter, widening_columns
+from cdc.listeners.formats.canal import mysql_type, sql_type, text_converter, widening_columns
 from cdc.listeners.values import changed_columns, converters, row_converter
 
 _MYSQL = 2
 
 
-class Table:
-    """What is worked out once for a shape."""
+class RowTemplate:
+    """A table's columns as protobuf, worked out once for each schema."""
 
     def __init__(self, schema: TableSchema, zone: ZoneInfo | None) -> None:
         self.schema, self.name = schema, str(schema)
@@ -31,18 +31,18 @@ class Table:
             self._removed.before.add(**fields, updated=False)
             self._inserted.after.add(**fields, updated=True)
 
-    def fill(self, data: Any, before: Row | None, after: Row | None) -> None:
+    def write_row(self, data: Any, before: Row | None, after: Row | None) -> None:
         if before is None:
             data.CopyFrom(self._inserted)
-            self._fill_columns(data.after, after or {})
+            self._write_columns(data.after, after or {})
             return
         data.CopyFrom(self._removed)
-        self._fill_columns(data.before, before)
+        self._write_columns(data.before, before)
         if after is None:
             return
         if len(before) < len(self._indexes):
             data.after.extend(self._removed.before)
-            self._fill_columns(data.after, after)
+            self._write_columns(data.after, after)
             for column in data.after:
                 column.updated = column.name not in before or before[column.name] != after[column.name]
             return
@@ -54,7 +54,7 @@ class Table:
             if name in self._widening:
                 column.sql_type = self._sql_type(name, changed[name])
 
-    def _fill_columns(self, columns: Any, row: Row) -> None:
+    def _write_columns(self, columns: Any, row: Row) -> None:
         texts = self._convert(row)
         for column, name in zip(columns, self._indexes, strict=True):
             if (text := texts.get(name)) is None:
@@ -75,18 +75,18 @@ class Table:
 
 
 @lru_cache(2000)
-def table_of(encoded_schema: bytes, zone: ZoneInfo | None) -> Table:
-    return Table(msgspec.msgpack.decode(encoded_schema, type=TableSchema), zone)
+def template_for(encoded_schema: bytes, zone: ZoneInfo | None) -> RowTemplate:
+    return RowTemplate(msgspec.msgpack.decode(encoded_schema, type=TableSchema), zone)
 
 
 class EntryWriter:
     """Writes one run of events, and puts each transaction's rows between a BEGIN and an END."""
 
     def __init__(self) -> None:
-        self._open: StoredEvent | None = None
+        self._open: QueuedEvent | None = None
 
-    def write(self, event: StoredEvent, table: Table) -> list[bytes]:
-        entry = _change(event, table)
+    def write(self, event: QueuedEvent, template: RowTemplate) -> list[bytes]:
+        entry = _change(event, template)
         entries = []
         # A filter may have dropped the event that would have ended the last one.
         if self._open and (
@@ -105,20 +105,20 @@ class EntryWriter:
         return entries
 
 
-def _change(event: StoredEvent, table: Table) -> bytes:
+def _change(event: QueuedEvent, template: RowTemplate) -> bytes:
     change = RowChange(event_type=EVENT_TYPES[event.type], is_ddl=event.sql is not None)
     if event.sql is not None:
-        change.sql, change.ddl_database = event.sql, table.schema.database
+        change.sql, change.ddl_database = event.sql, template.schema.database
     for each in event.changes:
-        table.fill(change.rows.add(), each.before, each.after)
+        template.write_row(change.rows.add(), each.before, each.after)
     entry = _entry(event, EntryType.ROWS, change)
     header = entry.header
-    header.database, header.table = table.schema.database, table.schema.table
+    header.database, header.table = template.schema.database, template.schema.table
     header.event_type, header.event_length = change.event_type, event.size
     return bytes(entry.SerializeToString())
 
 
-def _boundary(event: StoredEvent, kind: EntryType) -> bytes:
+def _boundary(event: QueuedEvent, kind: EntryType) -> bytes:
     value = Boundary(execute_time=event.seconds * 1000)
     if kind is EntryType.END and event.xid is not None:
         value.transaction_id = str(event.xid)
@@ -127,7 +127,7 @@ def _boundary(event: StoredEvent, kind: EntryType) -> bytes:
     return bytes(entry.SerializeToString())
 
 
-def _entry(event: StoredEvent, kind: EntryType, value: Any) -> Any:
+def _entry(event: QueuedEvent, kind: EntryType, value: Any) -> Any:
     entry = Entry(type=kind, value=value.SerializeToString())
     header = entry.header
     header.version, header.encoding, header.source_type = 1, "UTF-8", _MYSQL

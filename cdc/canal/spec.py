@@ -29,7 +29,7 @@ class CanalSpec(ConsumerSpec, Selection, CanalOptions):
         return [self.private_queue()]
 
     def own_listeners(self) -> list[ListenerSpec]:
-        from cdc.canal.stored import EventFeed
+        from cdc.canal.event_feed import EventFeed
 
         keys = self.given((*Selection.model_fields, *CanalOptions.model_fields))
         return [self.own_listener(EventFeed, "changes", queue=self.private_queue(), **keys)]

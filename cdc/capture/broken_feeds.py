@@ -19,7 +19,7 @@ from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.matching import operation_filters
+from cdc.listeners.filters import operation_filters
 from cdc.listeners.sender import OrderedRecord, Sender, by_event
 from cdc.schema.history import History
 

@@ -23,7 +23,7 @@ class DecodedEvent(msgspec.Struct, gc=False):
     rows: list[Row]  # of an update, each old row and then its new one
 
 
-class Decoding:
+class ChunkDecoder:
     def __init__(
         self,
         tables: WatchedTables,

@@ -13,8 +13,8 @@ from cdc.binlog.replication import ReplicationSession
 from cdc.binlog.source import Source, at_position
 from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
-from cdc.capture.batch import Batch
-from cdc.capture.decoding import Decoding
+from cdc.capture.batch import RecordBatch
+from cdc.capture.decoding import ChunkDecoder
 from cdc.capture.gaps import Gaps
 from cdc.capture.requirements import column_problems, listener_problems, raise_first
 from cdc.capture.router import Router
@@ -75,11 +75,11 @@ class Reader:
         server_id: int | None = None,
     ) -> None:
         """Transactions that begin at `end` or later are left out."""
-        self.batch = Batch(self.flush)
+        self.batch = RecordBatch(self.flush)
         self.tables = WatchedTables(pipeline, history, source.server)
         self.router = Router(self.batch, gaps)
         self.statements = Statements(pipeline, history, self.tables, self.router, self.batch, gaps)
-        self.decoding = Decoding(
+        self.decoding = ChunkDecoder(
             self.tables, source.server.version, self.router.route, self.statements.follow
         )
         self.before_each_transaction: Callable[[], None] | None = None
@@ -147,11 +147,11 @@ class Reader:
     def flush(self) -> None:
         for correction in self._history.take_corrections():
             self._report(correction)
-        self.batch.messages += self._gaps.take_repairs()
-        if self.batch.messages:
+        self.batch.records += self._gaps.take_repairs()
+        if self.batch.records:
             if last := self.router.transaction:
                 self._wait_until_readable(last)
-            self._destination.send(self.batch.messages, last.commit_micros if last else None)
+            self._destination.send(self.batch.records, last.commit_micros if last else None)
             self.batch.clear()
         if rows := self.decoding.rows - self._counted_rows:
             metrics.ROWS.inc(rows)
@@ -159,7 +159,7 @@ class Reader:
 
     def progress(self) -> Checkpoint | None:
         """Where to resume once all that was handed over is confirmed. None if a hand-over failed."""
-        if self.batch.messages or self._committed or self._gaps.has_repairs:
+        if self.batch.records or self._committed or self._gaps.has_repairs:
             return None
         assembler, position = self._assembler, self.position
         # What the assembler knows of a later place is left out, and found again at the next start.

@@ -9,7 +9,7 @@ from cdc.config.declarations import ListenerSpec, TablePattern
 from cdc.config.model import suggestion
 from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
-from cdc.listeners.matching import impossible_values
+from cdc.listeners.filters import impossible_values
 from cdc.mysql.server import GRANTS, binlog_off
 from cdc.schema.catalog import list_tables, read_schema
 from cdc.state.checkpoint import Checkpoint

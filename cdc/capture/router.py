@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from cdc.binlog.rows import ENDED
 from cdc.binlog.table_schema import Row, TableSchema
 from cdc.binlog.transactions import Transaction
-from cdc.capture.batch import Batch
+from cdc.capture.batch import RecordBatch
 from cdc.capture.decoding import DecodedEvent
 from cdc.capture.gaps import Gaps
 from cdc.capture.visibility import TableChange
 from cdc.capture.watched import WatchedTable
 from cdc.errors import FatalError
+from cdc.listeners.binding import Dispatch
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.dispatch import Dispatch
 from cdc.listeners.sender import by_event
 
 
@@ -35,14 +35,14 @@ class _TableChanges(msgspec.Struct, gc=False):
 
 
 class Router:
-    def __init__(self, batch: Batch, gaps: Gaps) -> None:
+    def __init__(self, batch: RecordBatch, gaps: Gaps) -> None:
         self.transaction: Transaction | None = None  # the last that was reached, or the one that failed
         self.last_change: TableChange | None = None
         self.observer: Callable[[TableSchema, list[RowChange]], None] | None = None  # sees changes unfiltered
         self._batch, self._gaps = batch, gaps
 
     def route(self, chunk: list[DecodedEvent]) -> None:
-        """If a listener fails, the messages of all before that change are in the batch."""
+        """If a listener fails, the records of all before that change are in the batch."""
         gathered: defaultdict[WatchedTable, list[RowChange]] = defaultdict(list)
         for decoded in chunk:
             table, event, rows = decoded.table, decoded.event, decoded.rows

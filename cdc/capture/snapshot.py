@@ -19,9 +19,8 @@ from cdc.capture.checkpointer import Checkpointer
 from cdc.capture.reader import Reader
 from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.errors import CdcError, OutageError
-from cdc.listeners.binding import Binding
+from cdc.listeners.binding import Binding, Offer
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.dispatch import Offer
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.position import Position
 from cdc.schema.history import Effect, History

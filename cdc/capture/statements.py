@@ -1,16 +1,22 @@
-"""What a statement in the log means to the listeners: a new shape, a truncation, or a gap."""
+"""What a statement in the log means to the listeners: a new schema, a truncation, or a gap."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 
+from cdc.binlog.statement import Statement
+from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
-from cdc.capture.batch import Batch
+from cdc.capture.batch import RecordBatch
 from cdc.capture.gaps import Gaps
-from cdc.capture.housekeeping import housekeeping_table
 from cdc.capture.router import Router
 from cdc.capture.watched import WatchedTables
 from cdc.config.declarations import ListenerSpec, Pipeline, TablePattern
-from cdc.listeners.statements import statement_messages
-from cdc.schema.history import Effect, EffectKind, History
+from cdc.listeners.binding import build_sender
+from cdc.listeners.change import Event, RowChange
+from cdc.listeners.columns import NamedColumns
+from cdc.record import Record
+from cdc.schema.apply_ddl import Effect, EffectKind
+from cdc.schema.history import History
 
 _PROBLEMS = {
     EffectKind.TRUNCATED: "TRUNCATE removed its rows, and the binlog does not list them.",
@@ -18,6 +24,17 @@ _PROBLEMS = {
     EffectKind.REPLACED: "another table took its name, and the binlog does not list the rows that differ.",
     EffectKind.NOT_ROW_LOGGED: "a statement changed its rows, and the binlog has only the statement.",
 }
+# What managed services write for themselves in the `mysql` database, as statements and without end.
+# Amazon's tables start with `rds_`, and Aliyun's is `ha_health_check`. Each form writes to one table.
+_HOUSEKEEPING = re.compile(
+    r"""
+    (?: \s | /\* (?!M?!) .*? \*/ )*+
+    (?: (?:INSERT|REPLACE) \s+ (?:IGNORE\s+)? (?:INTO\s+)? | DELETE \s+ FROM \s+ | UPDATE \s+ )
+    (?P<database> `?mysql`? \. )? `? (?P<table> rds_\w++ | ha_health_check ) `?
+    (?: \s* [(;] | \s+ (?:SET|VALUES?|WHERE) \b | \s* \Z )
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
 
 
 class Statements:
@@ -27,7 +44,7 @@ class Statements:
         history: History,
         tables: WatchedTables,
         router: Router,
-        batch: Batch,
+        batch: RecordBatch,
         gaps: Gaps,
     ) -> None:
         self.observer: Callable[[Effect], None] | None = None
@@ -66,7 +83,7 @@ class Statements:
                 self._router.last_change = None
                 tables = f"{effect.database}.{effect.table or '*'}"
                 self._gaps.in_changes(effect.kind.value, tables, problem, transaction, listeners)
-        self._batch.messages += statement_messages(transaction, event, affected)
+        self._batch.records += statement_records(transaction, event, affected)
 
     def _is_named(self, table: TablePattern) -> bool:
         """By its name, and not by a wildcard."""
@@ -80,3 +97,35 @@ class Statements:
             for listener in self._pipeline.listeners
             if any(pattern.matches_database(effect.database) for pattern in listener.table)
         ]
+
+
+def statement_records(
+    transaction: Transaction, data: bytes, affected: Iterable[tuple[Effect, list[ListenerSpec]]]
+) -> list[Record]:
+    """For a statement that truncates or changes watched tables."""
+    # A statement is sent once, under the last table that it names: for a RENAME, the new name.
+    last_effects = {
+        listener.name: (listener, effect) for effect, listeners in affected for listener in listeners
+    }
+    records = []
+    for listener, effect in last_effects.values():
+        if operation := _operation(listener, effect.kind):
+            schema = TableSchema(effect.database, effect.table or "", ())
+            # CREATE ... SELECT has a row 0 too.
+            ids = f"{transaction.gtid or transaction.position_text}/{schema}/{'ddl' * (operation == 'ddl')}"
+            send = build_sender(NamedColumns(listener, schema))
+            change = RowChange(Event(transaction, operation, ids, data), 0, None, None)
+            records += [each.record for each in send([change])]
+    return records
+
+
+def _operation(listener: ListenerSpec, kind: EffectKind) -> str | None:
+    if kind is EffectKind.TRUNCATED:
+        return "truncate" if listener.format and "delete" in listener.on else None
+    return "ddl" if listener.sends_ddl and kind is not EffectKind.NOT_ROW_LOGGED else None
+
+
+def housekeeping_table(statement: Statement) -> str | None:
+    """The managed service's table that the statement writes to, if it is such a statement."""
+    found = _HOUSEKEEPING.match(statement.sql)
+    return found["table"] if found and (found["database"] or statement.database == "mysql") else None

@@ -16,7 +16,7 @@ from cdc.config.names import ListedColumn
 from cdc.config.settings import Settings
 from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
-from cdc.listeners.withholding import withheld_names
+from cdc.listeners.columns import withheld_names
 from cdc.mysql.position import Position
 from cdc.record import Record
 from cdc.state.checkpoint import Checkpoint

@@ -10,8 +10,7 @@ from cdc.binlog.table_map import TableMap, parse_table_map
 from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
 from cdc.config.declarations import ListenerSpec, Pipeline
-from cdc.listeners.binding import Binding
-from cdc.listeners.dispatch import Dispatch
+from cdc.listeners.binding import Binding, Dispatch
 from cdc.listeners.python.listener import PythonListener
 from cdc.mysql.server import Server
 from cdc.schema.history import History
@@ -41,7 +40,7 @@ class WatchedTable:
         # The key is always read: it tells whether a commit is readable yet, and names a dead letter.
         wanted = frozenset(schema.primary_key).union(*(binding.wanted for binding in self.bindings))
         self.width = len(wanted)
-        # What its rows cost in memory while they wait, and once each listener has written its messages.
+        # What its rows cost in memory while they wait, and once each listener has written its records.
         self.objects_per_row = self.width + 4 * self.dispatch.most_for_a_row
         self.copies = max(1, sum(bool(listener.format) for listener in listeners))
         # A user's function must see the changes of its several tables in the order that they were made.

@@ -6,20 +6,10 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from cdc.demo import edge, story
 from cdc.demo.narrator import Narrator
+from cdc.demo.scenes import SCENES
 from cdc.demo.stage import Stage
 from cdc.errors import CdcError
-
-SCENES = (
-    story.open_the_shop,
-    story.manage_an_ad,
-    story.sell_a_product,
-    story.survive_a_crash,
-    story.replay_the_past,
-    edge.serve_from_the_edge,
-    story.close_the_day,
-)
 
 
 def play(keep: bool) -> None:

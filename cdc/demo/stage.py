@@ -98,7 +98,7 @@ class Stage:
         self.daemon.kill()
         self.daemon.wait()
 
-    def expect_refilled(self, view: str) -> None:
+    def expect_backfilled(self, view: str) -> None:
         def read() -> bool:
             return (
                 f'cdc_view_refills_total{{view="{view}"}}'

@@ -1,1 +1,1 @@
-"""From a table's changed rows to messages. Pure: no sockets."""
+"""From a table's changed rows to records. Pure: no sockets."""

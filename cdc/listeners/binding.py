@@ -1,19 +1,24 @@
-"""One listener fitted to one shape of one table."""
+"""Listeners bound to one schema of one table, and the choice among them for each change."""
 
-from cdc.binlog.table_schema import TableSchema
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from cdc.binlog.table_schema import TableSchema, Value
 from cdc.config.declarations import ListenerSpec
-from cdc.listeners.body import body_sender
 from cdc.listeners.change import RowChange
-from cdc.listeners.columns import NamedColumns
+from cdc.listeners.columns import NamedColumns, shown_schema, withholding
+from cdc.listeners.filters import build_filters, required_values
 from cdc.listeners.formats import FORMATS
-from cdc.listeners.matching import build_filters, required_values
-from cdc.listeners.partitions import partitioned
-from cdc.listeners.sender import CodedListener, Sender
-from cdc.listeners.withholding import shown_schema, withholding
+from cdc.listeners.formats.body import body_sender
+from cdc.listeners.sender import CodedListener, Sender, partitioned
+
+_WORTH_AN_INDEX = 4  # listeners whose conditions start with the same column
 
 
 class Binding:
-    """Raises `ConfigError` if the listener names a column that the shape lacks."""
+    """Raises `ConfigError` if the listener names a column that the schema lacks."""
 
     def __init__(self, listener: ListenerSpec, schema: TableSchema) -> None:
         columns = NamedColumns(listener, schema)
@@ -43,4 +48,45 @@ def build_sender(columns: NamedColumns) -> Sender:
         sender = FORMATS[listener.format](listener, schema)
     if schema != columns.schema:
         sender = withholding(sender, schema)
-    return partitioned(sender, columns) if listener.partitions else sender
+    if listener.partitions:
+        sender = partitioned(sender, listener.destination_queues, columns.key_names())
+    return sender
+
+
+class Offer(msgspec.Struct, gc=False):
+    binding: Binding
+    changes: list[RowChange]
+
+
+class Dispatch:
+    """Finds the listeners that a change may concern, so that many on one table cost little more than one.
+
+    It only narrows down: each listener's filters still decide.
+    """
+
+    def __init__(self, bindings: Sequence[Binding]) -> None:
+        self._bindings = bindings
+        self._indexes: dict[str, dict[Value, list[int]]] = {}
+        self._for_any_row: list[int] = []
+        columns = Counter(binding.requires.column for binding in bindings if binding.requires)
+        for number, binding in enumerate(bindings):
+            if binding.requires and columns[binding.requires.column] >= _WORTH_AN_INDEX:
+                for value in binding.requires.values:
+                    self._indexes.setdefault(binding.requires.column, {}).setdefault(value, []).append(number)
+            else:
+                self._for_any_row.append(number)
+        self.most_for_a_row = len(self._for_any_row) + sum(
+            max(map(len, index.values())) for index in self._indexes.values()
+        )
+
+    def offers(self, changes: list[RowChange]) -> list[Offer]:
+        """In the order in which the listeners were declared."""
+        found: dict[int, list[RowChange]] = dict.fromkeys(self._for_any_row, changes)
+        for column, index in self._indexes.items():
+            for change in changes:
+                for row in (change.before, change.after):
+                    for number in index.get(row[column], ()) if row is not None else ():
+                        chosen = found.setdefault(number, [])
+                        if not chosen or chosen[-1] is not change:
+                            chosen.append(change)
+        return [Offer(self._bindings[number], found[number]) for number in sorted(found)]

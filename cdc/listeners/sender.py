@@ -1,15 +1,18 @@
-"""What every way of writing messages has in common."""
+"""What every way of writing records has in common: their order, and where they go."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Literal
+from zlib import crc32
 
 import msgspec
+from msgspec.structs import replace
 from pydantic import Field
 
-from cdc.binlog.table_schema import TableSchema
+from cdc.binlog.table_schema import Row, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.config.template import split_template
 from cdc.listeners.change import Event, RowChange
@@ -37,7 +40,7 @@ def event_by_event(send: Callable[[Event, list[RowChange]], list[Record]]) -> Se
 
 
 class CodedListener(ListenerSpec):
-    """One whose messages come from code of its own. It gets whole rows, as a `format` does."""
+    """One whose records come from code of its own. It gets whole rows, as a `format` does."""
 
     format: Literal["coded"] = Field(default="coded", exclude=True)  # type: ignore[assignment]
 
@@ -50,7 +53,7 @@ def address_for(listener: ListenerSpec, schema: TableSchema, content_type: str) 
     if listener.queue:
         return Destination(listener.queue, "queue", content_type), ""
 
-    def filled(template: str) -> str:
+    def expanded(template: str) -> str:
         fields, ending = split_template(template)
         name = "".join(text + getattr(schema, field) for text, field in fields) + ending
         if len(name.encode()) > MAX_NAME_BYTES:
@@ -59,5 +62,30 @@ def address_for(listener: ListenerSpec, schema: TableSchema, content_type: str) 
             )
         return name
 
-    exchange, key = filled(listener.exchange or ""), filled(listener.routing_template)
+    exchange, key = expanded(listener.exchange or ""), expanded(listener.routing_template)
     return Destination(exchange, "exchange", content_type, may_drop=listener.unroutable == "drop"), key
+
+
+def partitioned(sender: Sender, queues: Sequence[str], key_names: list[str]) -> Sender:
+    """`partitions`: spreads a table over several queues by primary key, keeping each key's order."""
+
+    def partition(row: Row) -> int:
+        # As text, so that an id keeps its queue when its column's type changes.
+        return crc32(",".join([str(row.get(name)) for name in key_names]).encode()) % len(queues)
+
+    @lru_cache(4096)
+    def queue(destination: Destination, index: int) -> Destination:
+        return replace(destination, name=queues[index])
+
+    def send(changes: list[RowChange]) -> list[OrderedRecord]:
+        sent: list[OrderedRecord] = []
+        for change in changes:
+            # A changed key concerns the queues of both keys, and a truncation all of them.
+            indexes = {partition(row) for row in (change.before, change.after) if row} or range(len(queues))
+            for each in sender([change]):
+                for index in indexes:
+                    record = replace(each.record, destination=queue(each.record.destination, index))
+                    sent.append(OrderedRecord(each.order, record))
+        return sent
+
+    return send

@@ -1,5 +1,6 @@
 """Turns decoded values into those of another format, a column at a time."""
 
+import struct
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from decimal import Decimal
@@ -13,6 +14,11 @@ ConvertRow = Callable[[Row], dict[str, Any]]
 INTEGERS = frozenset({"tinyint", "smallint", "mediumint", "int", "bigint", "year", "bit"})
 BINARY = frozenset({"binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"})
 BYTES = BINARY | {*GEOMETRIES, "vector"}
+_WKB_KINDS = (
+    "", "POINT", "LINESTRING", "POLYGON", "MULTIPOINT", "MULTILINESTRING", "MULTIPOLYGON",
+    "GEOMETRYCOLLECTION",
+)  # fmt: skip
+SRID_BYTES = 4
 
 
 def converters(schema: TableSchema, choose: Callable[[Column], Convert | None]) -> dict[str, Convert]:
@@ -55,3 +61,36 @@ def duration(time: str) -> timedelta:
     hours, minutes, seconds = time.removeprefix("-").split(":")
     length = timedelta(0, int(hours) * 3600 + int(minutes) * 60 + float(seconds))
     return -length if time[0] == "-" else length
+
+
+def well_known_text(stored: bytes) -> str:
+    """Spaced as Maxwell's library does it. MySQL stores the SRID and then little-endian well-known binary."""
+    offset = SRID_BYTES
+
+    def read(layout: str) -> tuple[int, ...]:
+        nonlocal offset
+        values = struct.unpack_from(layout, stored, offset)
+        offset += struct.calcsize(layout)
+        return values
+
+    def listed(depth: int) -> str:
+        if not depth:
+            return " ".join(f"{Decimal(repr(number)).normalize():f}" for number in read("<dd"))
+        return _in_brackets([listed(depth - 1) for _ in range(*read("<I"))])
+
+    def geometry(named: bool) -> str:
+        (code,) = read("<xI")
+        kind = _WKB_KINDS[code]
+        if kind == "POINT":
+            text = f"({listed(0)})"
+        elif kind in ("LINESTRING", "POLYGON"):
+            text = listed(1 if kind == "LINESTRING" else 2)
+        else:
+            text = _in_brackets([geometry(kind == "GEOMETRYCOLLECTION") for _ in range(*read("<I"))])
+        return f"{kind} {text}" if named else text
+
+    return geometry(named=True)
+
+
+def _in_brackets(parts: list[str]) -> str:
+    return f"({', '.join(parts)})" if parts else "EMPTY"

@@ -65,7 +65,7 @@ def test_a_client_gets_rolls_back_acks_and_reconnects_with_nothing_lost(
     assert ids(client.take(3)) == [2, 4, 6]
     assert b"not ours" in broker.take(f"cdc.{project.name}.dead")[0].body
 
-    # The same client again, while its old connection lingers with a batch in hand.
+    # The same client again, while its old connection lingers with an unacknowledged batch.
     insert(7)
     assert ids(client.get()["entries"]) == [7]
     with closing(Client()) as newer:
@@ -175,7 +175,7 @@ def test_a_snapshot_comes_as_inserts(project, database, port, client, insert):
 def test_connections_are_bounded_and_a_removed_port_closes(monkeypatch, cleanup, tmp_path):
     monkeypatch.setattr("cdc.canal.port.MOST_CLIENTS", 2)
     monkeypatch.setattr("cdc.canal.port._LINGER_SECONDS", 0)
-    monkeypatch.setattr("cdc.canal.session._LOGIN_SECONDS", 2)
+    monkeypatch.setattr("cdc.canal.port._LOGIN_SECONDS", 2)
     port = free_port()
     spec = CanalSpec(
         origin=Origin("shop", "canal", "example", tmp_path), table="a.b", listen=f"127.0.0.1:{port}"

@@ -9,7 +9,7 @@ from tests.apply.dead import take_dead_letters
 from tests.canal.client import Client, ids
 
 
-def test_it_is_parked_whatever_the_error(project, mysql, database, broker):
+def test_it_is_dead_lettered_whatever_the_error(project, mysql, database, broker):
     mysql.execute(f"CREATE TABLE {database}.t (id INT PRIMARY KEY)")
     port = free_port()
     project.listeners(f'[canal.example]\ntable = "{database}.t"\nlisten = "127.0.0.1:{port}"')

@@ -1,4 +1,4 @@
-"""Which of a Python consumer's errors are waited out, and which park the item."""
+"""Which of a Python consumer's errors are waited out, and which dead-letter the item."""
 
 import errno
 import socket
@@ -14,7 +14,9 @@ from tests.apply.dead import take_dead_letters
 from tests.support.waiting import wait_for_value
 
 
-def test_an_item_that_is_not_found_is_parked_and_a_busy_server_is_waited_for(project, broker, http_target):
+def test_an_item_that_is_not_found_is_dead_lettered_and_a_busy_server_is_waited_for(
+    project, broker, http_target
+):
     project.listeners(
         f"""
         from urllib.request import ProxyHandler, build_opener

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from cdc.listeners.formats.canal_values import java_number, statement_type
-from cdc.listeners.formats.wkt import well_known_text
+from cdc.listeners.formats.canal import java_number, statement_type
+from cdc.listeners.values import well_known_text
 from tests.listeners import every_type
 
 

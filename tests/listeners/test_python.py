@@ -52,7 +52,7 @@ def test_the_goods_listener_in_python_sends_the_same_messages(new_project, mysql
     assert sent[1] == sent[0]
 
 
-def test_listeners_and_consumers_get_natural_values(project, mysql, database, broker):
+def test_listeners_and_consumers_get_python_types(project, mysql, database, broker):
     table = f"{database}.types"
     mysql.execute(every_type.create(table))
     project.listeners(
@@ -149,7 +149,7 @@ def test_a_listener_that_raises_stops_capture_and_loses_nothing(project, mysql, 
     assert texts(broker.take("numbers", 4)) == ["1", "2", "private", "4"]
 
 
-def test_a_consumer_is_retried_and_only_the_key_at_fault_is_parked(project, broker):
+def test_a_consumer_is_retried_and_only_the_key_at_fault_is_dead_lettered(project, broker):
     project.listeners(
         f"""\
         from pathlib import Path

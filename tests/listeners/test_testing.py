@@ -6,7 +6,7 @@ import pytest
 
 from cdc import Message, listener, testing
 from cdc.errors import ConfigError
-from cdc.listeners.python.message import InvalidMessageError
+from cdc.listeners.python.listener import InvalidMessageError
 from tests.listeners import every_type
 
 

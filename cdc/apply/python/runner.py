@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cdc.apply import metrics
 from cdc.apply.consume import Batch, Consumer
-from cdc.apply.python.changes import read_change
+from cdc.apply.python.change_feed import read_change
 from cdc.apply.python.outages import is_outage
 from cdc.apply.python.signals import Reject, Retry
 from cdc.apply.python.spec import PythonConsumerSpec
@@ -15,7 +15,7 @@ from cdc.broker.dead_letters import DeadLetter
 from cdc.broker.inbox import Delivery
 from cdc.config.declarations import Pipeline
 from cdc.errors import OutageError
-from cdc.listeners.python.functions import failing_line, without_data
+from cdc.listeners.python.plugins import failing_line, without_data
 from cdc.worker import Worker
 
 _PAUSES_SECONDS = (0.1, 0.2, 0.4, 0.8)

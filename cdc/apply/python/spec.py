@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 from pydantic import Field, model_validator
 
-from cdc.apply.python.changes import ChangeFeed
+from cdc.apply.python.change_feed import ChangeFeed
 from cdc.config.declarations import (
     BrokerName,
     ConsumerSpec,
@@ -17,8 +17,8 @@ from cdc.config.declarations import (
     Template,
 )
 from cdc.config.model import OneOrMore
-from cdc.listeners.python.functions import declaring
 from cdc.listeners.python.listener import Names, SelectionKeys
+from cdc.listeners.python.plugins import declaring
 from cdc.worker import Worker
 
 F = TypeVar("F", bound=Callable[[list[Any]], object])

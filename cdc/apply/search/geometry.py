@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from cdc.apply.views.json_rows import encode_json
-from cdc.listeners.formats.wkt import SRID_BYTES, well_known_text
+from cdc.listeners.values import SRID_BYTES, well_known_text
 
 _WEB_MERCATOR = (3857).to_bytes(SRID_BYTES, "little")
 _EARTH_RADIUS_METRES = 6_378_137

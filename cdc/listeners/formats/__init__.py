@@ -1,4 +1,4 @@
-"""`format`: the whole change as one message."""
+"""`format`: the whole change as one record."""
 
 from collections.abc import Callable
 

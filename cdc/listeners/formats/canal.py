@@ -1,28 +1,60 @@
-"""Canal's flat message: one for each rows event or statement."""
+"""Canal's flat message, one for each rows event or statement.
 
+The Canal port describes columns, values and statements in the same way.
+"""
+
+import re
 import time
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.table_schema import TableSchema
+from cdc.binlog.table_schema import Column, TableSchema
 from cdc.config.declarations import ListenerSpec
+from cdc.errors import UnreadableEventError
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.formats.canal_values import (
-    ROW_EVENTS,
-    mysql_type,
-    sql_type,
-    statement_type,
-    text_converter,
-    widening_columns,
-)
 from cdc.listeners.sender import Sender, address_for, event_by_event
-from cdc.listeners.values import changed_columns, converters, row_converter
+from cdc.listeners.values import (
+    BYTES,
+    INTEGERS,
+    Convert,
+    changed_columns,
+    converters,
+    label_text,
+    row_converter,
+    set_members,
+    without_zerofill,
+)
 from cdc.record import Record
+
+# The operations and Canal's names for them. A snapshot's row passes for an insert.
+ROW_EVENTS = {"insert": "INSERT", "read": "INSERT", "update": "UPDATE", "delete": "DELETE"}
+
+_VARCHAR = 12
+# java.sql.Types
+_SQL_TYPES = {
+    "tinyint": -6, "smallint": 5, "mediumint": 4, "int": 4, "bigint": -5, "decimal": 3, "float": 7,
+    "double": 8, "bit": -7, "char": 1, "enum": 4, "set": -7, "date": 91, "time": 92, "datetime": 93,
+    "timestamp": 93,
+    **dict.fromkeys(("tinytext", "text", "mediumtext", "longtext"), 2005),
+    **dict.fromkeys(BYTES, 2004),
+}  # fmt: skip
+# An unsigned value from this size on is given the next wider type.
+_WIDER = {
+    "tinyint": (1 << 7, 5), "smallint": (1 << 15, 4), "int": (1 << 31, -5), "bigint": (1 << 63, 3),
+}  # fmt: skip
+_STATEMENTS = {
+    "CREATE": "CREATE", "ALTER": "ALTER", "DROP": "ERASE", "RENAME": "RENAME", "TRUNCATE": "TRUNCATE",
+}  # fmt: skip
+_FIRST_WORD = re.compile(
+    r"(?:\s|/\*!\d*|/\*.*?\*/|(?:--|#)[^\n]*)*+(\w+)\b(?!\s+(?:DATABASE|SCHEMA)\b)", re.DOTALL | re.IGNORECASE
+)
 
 
 class FlatMessage(msgspec.Struct, gc=False, rename="camel", kw_only=True):
@@ -82,10 +114,79 @@ def canal_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
         transaction, ids, operation = event.transaction, event.ids, event.operation
         message = of_rows(operation, changes) if operation in ROW_EVENTS else of_statement(event)
         # Canal's id counts batches, and is no more unique than this.
-        message.id = micros = read_commit_micros(transaction.opening)
+        message.id = micros = transaction.commit_micros
         message.es = micros // 1_000_000 * 1000
         message.ts = time.time_ns() // 1_000_000
         message.gtid = transaction.gtid or ""
         return [Record(destination, encode(message), f"{ids}{changes[0].number}{id_ending}", routing_key)]
 
     return event_by_event(send)
+
+
+def statement_type(sql: str) -> str:
+    word = _FIRST_WORD.match(sql)
+    return _STATEMENTS.get(word[1].upper() if word else "", "QUERY")
+
+
+def sql_type(column: Column) -> int:
+    return _SQL_TYPES.get(column.type, _VARCHAR)
+
+
+def widening_columns(schema: TableSchema) -> dict[str, tuple[int, int]]:
+    """For each column whose sqlType depends on its value: from which value on, and to which type."""
+    return {each.name: _WIDER[each.type] for each in schema.columns if each.unsigned and each.type in _WIDER}
+
+
+def mysql_type(column: Column) -> str:
+    sizes = [str(size) for size in (column.length, column.scale) if size is not None]
+    sizes += ["'" + ("?" if label is None else label).replace("'", "''") + "'" for label in column.labels]
+    brackets = f"({','.join(sizes)})" if sizes else ""
+    return column.type + brackets + " unsigned" * column.unsigned + " zerofill" * column.zerofill
+
+
+def text_converter(column: Column, zone: ZoneInfo | None) -> Convert | None:
+    """Canal gives every value as text."""
+    match column.type:
+        case "year":
+            return "{:04}".format
+        case kind if kind in INTEGERS:
+            return str
+        case kind if kind in BYTES:
+            return lambda value: value.decode("latin-1")
+        case "float" | "double":
+            return java_number
+        case "decimal" if column.zerofill:
+            return without_zerofill
+        case "timestamp":
+            return partial(_in_zone, zone)
+        case "enum":
+            numbers = _LabelNumbers(column)
+            return lambda label: str(numbers[label_text(label)])
+        case "set":
+            numbers = _LabelNumbers(column)
+            return lambda labels: str(sum(1 << numbers[label] - 1 for label in set_members(labels)))
+    return None
+
+
+def java_number(number: float) -> str:
+    if not number or 1e-3 <= abs(number) < 1e7:
+        return repr(number)
+    digits, _, exponent = f"{Decimal(repr(number)).normalize():E}".partition("E")
+    return f"{digits if '.' in digits else digits + '.0'}E{int(exponent)}"
+
+
+def _in_zone(zone: ZoneInfo | None, utc: str) -> str:
+    if utc.startswith("0000"):
+        return utc
+    local = datetime.fromisoformat(utc).replace(tzinfo=UTC).astimezone(zone)
+    return local.isoformat(" ")[:19] + utc[19:]
+
+
+class _LabelNumbers(dict[str | None, int]):
+    def __init__(self, column: Column) -> None:
+        super().__init__({"": 0})
+        self.update((label, number) for number, label in enumerate(column.labels, 1))
+        self._name = column.name
+
+    def __missing__(self, label: str) -> int:
+        raise UnreadableEventError(f"The column `{self._name}` has a label whose number is not known.")

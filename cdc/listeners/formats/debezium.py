@@ -1,29 +1,42 @@
 """Debezium's change event, as JSON without schemas."""
 
 import time
+from array import array
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from cdc.binlog.gtid import read_commit_micros
-from cdc.binlog.table_schema import TableSchema
+from cdc.binlog.table_schema import GEOMETRIES, Column, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.formats.debezium_values import debezium_converter
-from cdc.listeners.place import event_place, server_id
 from cdc.listeners.sender import Sender, address_for, event_by_event
-from cdc.listeners.values import converters, row_converter
+from cdc.listeners.source_metadata import event_position, server_id
+from cdc.listeners.values import (
+    SRID_BYTES,
+    Convert,
+    converters,
+    duration,
+    label_text,
+    row_converter,
+    without_zerofill,
+)
 from cdc.record import Headers, Record
 
 _OPERATIONS = {"insert": "c", "update": "u", "delete": "d", "read": "r"}
 _TOMBSTONE = b"default"  # what Debezium Server sends to RabbitMQ for a null value
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_DAY = _EPOCH.toordinal()
+_MICROSECOND, _MILLISECOND = timedelta(microseconds=1), timedelta(milliseconds=1)
+_DECIMALS: dict[str, Convert] = {"string": without_zerofill, "double": float}
 
 Image = dict[str, Any]
 
 
-class Source(msgspec.Struct, gc=False, kw_only=True):
+class SourceInfo(msgspec.Struct, gc=False, kw_only=True):
     version: str = "3.6.3.Final"  # the release whose messages these are tested against
     connector: str = "mysql"
     name: str
@@ -46,7 +59,7 @@ class Source(msgspec.Struct, gc=False, kw_only=True):
 class Envelope(msgspec.Struct, gc=False):
     before: Image | None
     after: Image | None
-    source: Source
+    source: SourceInfo
     transaction: None
     op: str
     ts_ms: int
@@ -59,7 +72,7 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
     name, key_names, tombstones = listener.name, schema.primary_key, listener.tombstones
     by_name = converters(schema, partial(debezium_converter, decimals=listener.decimals))
     convert = row_converter(by_name)
-    blank = Source(name=listener.origin.pipeline, db=schema.database, table=schema.table)
+    blank = SourceInfo(name=listener.origin.pipeline, db=schema.database, table=schema.table)
     encode = msgspec.json.Encoder().encode
 
     as_text = replace(destination, content_type="text/plain")
@@ -84,7 +97,7 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
             return []
         source = _source(blank, event)
         now, op = time.time_ns(), _OPERATIONS[operation]
-        messages = []
+        records = []
         for change in changes:
             number, before, after = change.number, change.before, change.after
             source.row = number - event.first
@@ -96,19 +109,19 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
             elif op == "d" and tombstones:
                 parts = deletion(envelope)
             else:
-                messages.append(Record(destination, encode(envelope), f"{ids}{number}/{name}/0", routing_key))
+                records.append(Record(destination, encode(envelope), f"{ids}{number}/{name}/0", routing_key))
                 continue
-            messages += [replace(part, id=f"{ids}{number}/{name}/{n}") for n, part in enumerate(parts)]
-        return messages
+            records += [replace(part, id=f"{ids}{number}/{name}/{n}") for n, part in enumerate(parts)]
+        return records
 
     return event_by_event(send)
 
 
-def _source(blank: Source, event: Event) -> Source:
+def _source(blank: SourceInfo, event: Event) -> SourceInfo:
     source, transaction = replace(blank), event.transaction
-    source.ts_us = micros = read_commit_micros(transaction.opening)
+    source.ts_us = micros = transaction.commit_micros
     source.ts_ms, source.ts_ns = micros // 1000, micros * 1000
-    source.file, source.pos = event_place(event)
+    source.file, source.pos = event_position(event)
     source.server_id, source.gtid = server_id(transaction), transaction.gtid
     if event.operation == "read":
         source.snapshot = "true"
@@ -120,3 +133,61 @@ def _differ(names: tuple[str, ...], before: Image, after: Image) -> bool:
         if before.get(name) != after.get(name):
             return True
     return False
+
+
+def debezium_converter(column: Column, decimals: str) -> Convert | None:
+    """Values as Debezium's MySQL connector gives them with its default settings."""
+    match column.type:
+        case "bigint" if column.unsigned:
+            return lambda number: number - (number >> 63 << 64)  # it overflows a Java long
+        case "float" if column.scale is not None:
+            return lambda number: array("f", [number])[0]  # FLOAT(M,D) is widened to a double
+        case "decimal":
+            return _DECIMALS.get(decimals, _unscaled)
+        case "bit" if column.length == 1:
+            return bool
+        case "bit":
+            return partial(int.to_bytes, length=((column.length or 1) + 7) // 8, byteorder="little")
+        case "enum" | "set" if column.charset is None:
+            return label_text
+        case "json":
+            return partial(msgspec.json.format, indent=-1)
+        case "date":
+            return _unless_zero(lambda text: date.fromisoformat(text).toordinal() - _EPOCH_DAY, column)
+        case "time":
+            return lambda text: duration(text) // _MICROSECOND
+        case "datetime":
+            unit = _MICROSECOND if (column.length or 0) > 3 else _MILLISECOND
+            return _unless_zero(lambda text: (datetime.fromisoformat(text) - _EPOCH) // unit, column)
+        case "timestamp":
+            zero = None if column.nullable else "1970-01-01T00:00:00Z"
+            return lambda text: zero if text.startswith("0000") else f"{text.replace(' ', 'T')}Z"
+        case "point":
+            return _point
+        case kind if kind in GEOMETRIES:
+            return _geometry
+    return None
+
+
+def _unless_zero(convert: Callable[[str], int], column: Column) -> Convert:
+    def convert_or_replace(text: str) -> int | None:
+        try:
+            return convert(text)
+        except ValueError:
+            return None if column.nullable else 0
+
+    return convert_or_replace
+
+
+def _unscaled(decimal: str) -> bytes:
+    number = int(decimal.replace(".", ""))
+    return number.to_bytes((number if number >= 0 else ~number).bit_length() // 8 + 1, signed=True)
+
+
+def _geometry(stored: bytes) -> dict[str, Any]:
+    return {"wkb": stored[SRID_BYTES:], "srid": int.from_bytes(stored[:SRID_BYTES], "little") or None}
+
+
+def _point(stored: bytes) -> dict[str, Any]:
+    x, y = memoryview(stored)[-16:].cast("d")
+    return {"x": x, "y": y, **_geometry(stored)}

@@ -5,19 +5,18 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from cdc.binlog.gtid import read_commit_micros
 from cdc.binlog.table_schema import GEOMETRIES, Column, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.formats.wkt import well_known_text
-from cdc.listeners.place import progress_of, xid
 from cdc.listeners.sender import Sender, address_for, event_by_event
+from cdc.listeners.source_metadata import progress_of, xid
 from cdc.listeners.values import (
     Convert,
     changed_columns,
     converters,
     row_converter,
     set_members,
+    well_known_text,
     without_zerofill,
 )
 from cdc.record import Record
@@ -54,13 +53,13 @@ def maxwell_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
         transaction, ids, operation = event.transaction, event.ids, event.operation
         if operation == "truncate":
             return []
-        seconds = read_commit_micros(transaction.opening) // 1_000_000
+        seconds = transaction.commit_micros // 1_000_000
         if operation == "read":
             row = MaxwellRow(database, table, "bootstrap-insert", seconds)
         else:
             row = MaxwellRow(database, table, operation, seconds, xid(transaction))
             earlier, last = progress.rows_of_other_tables(event, schema), progress.last_row(event)
-        messages = []
+        records = []
         for change in changes:
             number, before, after = change.number, change.before, change.after
             if operation != "read":
@@ -71,8 +70,8 @@ def maxwell_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
                 row.old = (
                     convert({column: before[column] for column in changed_columns(before, after)}) or None
                 )
-            messages.append(Record(destination, encode(row), f"{ids}{number}{id_ending}", routing_key))
-        return messages
+            records.append(Record(destination, encode(row), f"{ids}{number}{id_ending}", routing_key))
+        return records
 
     return event_by_event(send)
 

@@ -1,17 +1,19 @@
 """What a Python listener or consumer is told of one changed row."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
 from cdc.binlog.table_schema import Row
-from cdc.listeners.values import ConvertRow, changed_columns
+from cdc.listeners.values import Convert, ConvertRow, changed_columns, duration, set_members
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Table(NamedTuple):
+class TypedTable(NamedTuple):
     database: str
     name: str
     primary_key: tuple[str, ...]
@@ -31,7 +33,7 @@ class Change:
     __slots__ = ("_after", "_before", "_decoded_after", "_decoded_before", "_event", "_table", "id")
 
     def __init__(
-        self, change_id: str, table: Table, event: EventMetadata, before: Row | None, after: Row | None
+        self, change_id: str, table: TypedTable, event: EventMetadata, before: Row | None, after: Row | None
     ) -> None:
         self.id = change_id  # the same on every redelivery and replay
         self._table = table
@@ -102,3 +104,23 @@ class Change:
     @property
     def gtid(self) -> str | None:
         return self._event.gtid
+
+
+def _calendar(parse: Convert, text: str) -> object:
+    """A zero date means none. Any other that is not in the calendar, such as 1990-05-00, stays text."""
+    try:
+        return parse(text)
+    except ValueError:
+        return None if text.startswith("0000-00-00") else text
+
+
+# The types that a Python programmer expects, by column type. Other values are decoded to them already.
+PYTHON_TYPES: dict[str, Convert] = {
+    "decimal": Decimal,
+    "date": partial(_calendar, date.fromisoformat),
+    "datetime": partial(_calendar, datetime.fromisoformat),
+    "timestamp": partial(_calendar, lambda text: datetime.fromisoformat(text + "Z")),
+    "time": duration,
+    "set": lambda labels: set(set_members(labels)),
+    "json": msgspec.json.decode,
+}

@@ -11,16 +11,15 @@ import msgspec
 from cdc.binlog.table_schema import Column, TableSchema
 from cdc.listeners.change import RowChange
 from cdc.listeners.formats.json import JsonChange, json_sender
-from cdc.listeners.python.change import EPOCH, Change, EventMetadata, Table
-from cdc.listeners.python.natural import NATURAL
+from cdc.listeners.python.change import EPOCH, PYTHON_TYPES, Change, EventMetadata, TypedTable
 from cdc.listeners.sender import CodedListener, OrderedRecord, Sender
 from cdc.listeners.values import BYTES, Convert, row_converter
 
 FORMAT = 1
 _CONVERTERS: dict[str, Convert] = {
-    **NATURAL,
+    **PYTHON_TYPES,
     "bytes": b64decode,
-    "set of bytes": lambda text: NATURAL["set"](b64decode(text)),
+    "set of bytes": lambda text: PYTHON_TYPES["set"](b64decode(text)),
 }
 
 
@@ -71,6 +70,6 @@ def _kind(column: Column) -> str:
 
 
 @lru_cache(1024)
-def _table(database: str, name: str, key: tuple[str, ...], types: tuple[tuple[str, str], ...]) -> Table:
+def _table(database: str, name: str, key: tuple[str, ...], types: tuple[tuple[str, str], ...]) -> TypedTable:
     by_name = {column: _CONVERTERS[kind] for column, kind in types if kind in _CONVERTERS}
-    return Table(database, name, key, row_converter(by_name))
+    return TypedTable(database, name, key, row_converter(by_name))

@@ -5,24 +5,23 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from cdc.binlog.gtid import read_commit_micros
 from cdc.binlog.table_schema import TableSchema
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.formats.canal_values import ROW_EVENTS, statement_type
-from cdc.listeners.place import event_place, progress_of, server_id, xid
+from cdc.listeners.formats.canal import ROW_EVENTS, statement_type
 from cdc.listeners.sender import CodedListener, Sender, address_for, event_by_event
+from cdc.listeners.source_metadata import event_position, progress_of, server_id, xid
 from cdc.record import Record
 
 FORMAT = 1
 
 
-class StoredChange(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
+class QueuedChange(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
     number: int
     before: dict[str, Any] | None
     after: dict[str, Any] | None
 
 
-class StoredEvent(msgspec.Struct, gc=False, omit_defaults=True):
+class QueuedEvent(msgspec.Struct, gc=False, omit_defaults=True):
     """A rows event or a statement."""
 
     format: int
@@ -37,15 +36,15 @@ class StoredEvent(msgspec.Struct, gc=False, omit_defaults=True):
     seconds: int
     gtid: str | None
     xid: int | None
-    changes: list[StoredChange] = []
+    changes: list[QueuedChange] = []
     ends_transaction: bool = False
     sql: str | None = None
 
 
-_decode = msgspec.msgpack.Decoder(StoredEvent).decode
+_decode = msgspec.msgpack.Decoder(QueuedEvent).decode
 
 
-def read_event(body: bytes) -> StoredEvent:
+def read_event(body: bytes) -> QueuedEvent:
     """Raises ValueError if it is not what `EventFeed` writes."""
     event = _decode(body)
     if event.format > FORMAT:
@@ -65,26 +64,26 @@ class EventFeed(CodedListener):
 
         def send(event: Event, changes: list[RowChange]) -> list[Record]:
             transaction = event.transaction
-            stored = StoredEvent(
+            queued = QueuedEvent(
                 FORMAT,
                 encoded_schema,
                 ROW_EVENTS.get(event.operation, ""),
-                *event_place(event),
+                *event_position(event),
                 transaction.position.offset,
                 len(event.data),
                 server_id(transaction),
-                read_commit_micros(transaction.opening) // 1_000_000,
+                transaction.commit_micros // 1_000_000,
                 transaction.gtid,
                 xid(transaction),
             )
-            if stored.type:
-                stored.changes = [StoredChange(each.number, each.before, each.after) for each in changes]
+            if queued.type:
+                queued.changes = [QueuedChange(each.number, each.before, each.after) for each in changes]
                 is_snapshot = event.operation == "read"
-                stored.ends_transaction = is_snapshot or progress.last_row(event) == changes[-1].number
+                queued.ends_transaction = is_snapshot or progress.last_row(event) == changes[-1].number
             else:
-                stored.sql = transaction.statement(event.data).sql
-                stored.type = statement_type(stored.sql)
+                queued.sql = transaction.statement(event.data).sql
+                queued.type = statement_type(queued.sql)
             record_id = f"{event.ids}{changes[0].number}/{self.name}/0"
-            return [Record(destination, encode(stored), record_id, routing_key)]
+            return [Record(destination, encode(queued), record_id, routing_key)]
 
         return event_by_event(send)

@@ -82,7 +82,7 @@ def _where(condition: _Condition) -> Filter:
 
 def _crossing(condition: _Condition, columns: NamedColumns, inwards: bool) -> Filter:
     values, accepted = condition
-    names = [columns[name].name for name in columns.schema.primary_key]
+    names = columns.key_names()
     key = itemgetter(*names) if names else lambda row: None
 
     def crossing(changes: list[RowChange]) -> list[RowChange]:

@@ -1,10 +1,16 @@
 """The day of the shop. The shop only writes to MySQL; each effect elsewhere is cdc's."""
 
+import signal
+from typing import Any
+
+from cdc import starter
 from cdc.demo.stage import Stage
+from cdc.sandbox.nginx import HOW_TO_INSTALL, Nginx, find_nginx
 
 AD = "changgou_business.tb_ad"
 SPU = "changgou_goods.tb_spu"
 SKU = "changgou_goods.tb_sku"
+_EDGE_POSITION = "web_banner"
 
 
 def publish_ad(stage: Stage, ad_id: int, position: str, url: str, image: str) -> None:
@@ -61,7 +67,7 @@ def sell_a_product(stage: Stage) -> None:
 
 def survive_a_crash(stage: Stage) -> None:
     stage.tell.scene("The daemon is killed and the shop carries on. Nothing is lost.")
-    # An empty index would be refilled at the restart, which would prove nothing about the binlog.
+    # An empty index would be backfilled at the restart, which would prove nothing about the binlog.
     stage.sql(f"UPDATE {SPU} SET is_marketable = '1' WHERE id = '100'")
     stage.expect_search("手机", {"103": "华为手机 金色"})
     stage.kill_daemon()
@@ -77,12 +83,12 @@ def survive_a_crash(stage: Stage) -> None:
 
 
 def replay_the_past(stage: Stage) -> None:
-    stage.tell.scene("Someone overwrites a cache key. verify finds it, and a replay mends it.")
+    stage.tell.scene("Someone overwrites a cache key. verify finds it, and a replay repairs it.")
     position = stage.mysql.position()
     publish_ad(stage, 3, "web_sidebar", "/gifts", "box.jpg")
     gifts = [{"url": "/gifts", "image": "box.jpg"}]
     stage.expect_ads("web_sidebar", gifts)
-    stage.expect_refilled("ads")  # or the pass that follows each start could mend the key first
+    stage.expect_backfilled("ads")  # or the pass that follows each start could repair the key first
     stage.tell.action("redis>", "SET ad_web_sidebar []")
     stage.redis.set("ad_web_sidebar", "[]")
     stage.cdc("verify", "ads", exit_code=1)
@@ -94,3 +100,65 @@ def close_the_day(stage: Stage) -> None:
     stage.tell.scene("The proof: every key and document is compared with MySQL.")
     stage.cdc("verify")
     stage.tell.done("cache and index equal the database")
+
+
+def serve_from_the_edge(stage: Stage) -> None:
+    stage.tell.scene("Two nginx edges serve ads from memory. An edit shows on both at once.")
+    if not find_nginx():
+        stage.tell.say(f"Skipped: nginx with Lua is not installed. On Debian or Ubuntu:\n  {HOW_TO_INSTALL}")
+        return
+    redis = f"{stage.redis_server.host}:{stage.redis_server.port}"
+    for number in (1, 2):
+        edge = Nginx(starter.ROOT / "deploy/nginx", redis, stage.listen)
+        stage.edges.append(stage.start_server(f"nginx {number}", edge))
+    publish_ad(stage, 10, _EDGE_POSITION, "/tea", "green.jpg")
+    _expect_on_both(stage, "green.jpg")
+    _change_image(stage, "oolong.jpg")
+    _use_the_original_chain(stage)
+
+
+def _use_the_original_chain(stage: Stage) -> None:
+    stage.tell.scene("The shop's original chain: ad_update_queue, a consumer, /ad_update, Redis, /ad_read.")
+    ads = stage.folder / "listeners/ads.toml"
+    view = ads.read_text(encoding="utf-8").replace('queues = ["ad_update_queue"]\n', "live = false\n", 1)
+    consumer = (
+        '[consumer.ad_update]\nqueues = ["ad_update_queue"]\n'
+        f'url = "{stage.edges[0].url}/ad_update?position={{position}}"\n'
+    )
+    stage.tell.action("$", f"kill {stage.daemon.pid}")
+    stage.daemon.send_signal(signal.SIGTERM)
+    stage.daemon.wait()
+    stage.tell.say(f"In listeners/ads.toml the view gets `live = false`, and hands its queue to:\n{consumer}")
+    ads.write_text(f"{view}\n{consumer}", encoding="utf-8")
+    stage.start_daemon()
+    # A view with times is backfilled at each start, which would do the chain's work for it.
+    stage.expect_backfilled("ads")
+    _change_image(stage, "jasmine.jpg")
+
+
+def _change_image(stage: Stage, image: str) -> None:
+    stage.sql(f"UPDATE {AD} SET image = '{image}' WHERE id = 10")
+    _expect_on_both(stage, image)
+
+
+def _expect_on_both(stage: Stage, image: str) -> None:
+    ads = [{"url": "/tea", "image": image}]
+    stage.expect_ads(_EDGE_POSITION, ads)
+    for edge in stage.edges:
+        url = f"{edge.url}/ad_read?position={_EDGE_POSITION}"
+
+        def read(url: str = url) -> Any:
+            return stage.http.get(url).json()
+
+        stage.tell.expect(url, read, ads)
+
+
+SCENES = (
+    open_the_shop,
+    manage_an_ad,
+    sell_a_product,
+    survive_a_crash,
+    replay_the_past,
+    serve_from_the_edge,
+    close_the_day,
+)

@@ -12,7 +12,7 @@ from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event
 
 
-def event_place(event: Event) -> tuple[str, int]:
+def event_position(event: Event) -> tuple[str, int]:
     """The file and offset of the event, or else of its transaction."""
     file, _, offset = event.transaction.position_text.rpartition(":")
     # A snapshot is in no file, and an event inside a compressed transaction has no offset.
@@ -29,7 +29,7 @@ def xid(transaction: Transaction) -> int | None:
     return read_uint64(closing, HEADER_BYTES)[0] if closing and closing[TYPE_AT] == events.XID else None
 
 
-class Progress:
+class TransactionProgress:
     """One listener's way through a transaction, over all of its tables."""
 
     def __init__(self, listener: ListenerSpec) -> None:
@@ -64,8 +64,8 @@ class Progress:
 
 
 # A listener's senders share one. It holds the listener, so the id is not reused while it lives.
-_PROGRESS: WeakValueDictionary[int, Progress] = WeakValueDictionary()
+_PROGRESS: WeakValueDictionary[int, TransactionProgress] = WeakValueDictionary()
 
 
-def progress_of(listener: ListenerSpec) -> Progress:
-    return _PROGRESS.setdefault(id(listener), Progress(listener))
+def progress_of(listener: ListenerSpec) -> TransactionProgress:
+    return _PROGRESS.setdefault(id(listener), TransactionProgress(listener))
