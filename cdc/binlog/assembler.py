@@ -321,8 +321,8 @@ def _savepoint(name: bytes) -> str:
 def _without_undone_rows(entries: Iterable[Entry], undone: list[range]) -> Iterator[Entry]:
     """Statements stay: on a table with no transactions, theirs is a change that was not undone."""
     remaining = undone[::-1]
-    for index, entry in enumerate(entries):
+    for index, (table_map, event) in enumerate(entries):
         while remaining and index >= remaining[-1].stop:
             remaining.pop()
-        if not (entry[0] and remaining and index in remaining[-1]):
-            yield entry
+        if not (table_map and remaining and index in remaining[-1]):
+            yield table_map, event

@@ -8,7 +8,7 @@ that is in neither it nor the codec has no Unicode equivalent, and the server sh
 import codecs
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -69,14 +69,16 @@ _WIDEST = {
 }
 
 
+def _numbers(spans: str, base: int) -> Iterator[int]:
+    """Those that a text such as "5 8 47-49" lists."""
+    for span in spans.split():
+        first, _, last = span.partition("-")
+        yield from range(int(first, base), int(last or first, base) + 1)
+
+
 @cache
 def _charsets() -> dict[int, str]:
-    charsets = {}
-    for name, spans in _COLLATIONS.items():
-        for span in spans.split():
-            first, _, last = span.partition("-")
-            charsets.update(dict.fromkeys(range(int(first), int(last or first) + 1), name))
-    return charsets
+    return {number: name for name, spans in _COLLATIONS.items() for number in _numbers(spans, 10)}
 
 
 def charset_of(collation: int) -> str | None:
@@ -156,12 +158,8 @@ def by_codec(character: bytes, codec: str) -> str:
 def differences_of(charset: str) -> dict[bytes, str]:
     differences = {}
     for start, spans in json.loads(DIFFERENCES.read_bytes()).get(charset, {}).items():
-        code = int(start, 16)
-        for span in spans.split():
-            first, _, last = span.partition("-")
-            for code_point in range(int(first, 16), int(last or first, 16) + 1):
-                differences[code.to_bytes(len(start) // 2)] = chr(code_point)
-                code += 1
+        for code, code_point in enumerate(_numbers(spans, 16), int(start, 16)):
+            differences[code.to_bytes(len(start) // 2)] = chr(code_point)
     return differences
 
 

@@ -15,7 +15,7 @@ else:
 _END_OF_FIELDS, _COMPRESSION_FIELD, _UNPACKED_SIZE_FIELD = 0, 2, 3
 _ZSTD, _UNCOMPRESSED = 0, 255
 _PIECE_BYTES = 256 << 10
-_LARGEST_EVENT_BYTES = 1 << 30
+_LARGEST_EVENT_BYTES = 1 << 30  # no server takes a larger packet
 
 
 def unpack_payload(event: bytes, end: int) -> Iterator[list[bytes]]:
@@ -69,18 +69,17 @@ def _read_fields(event: bytes) -> tuple[dict[int, int], int]:
     return fields, cursor.offset
 
 
-MOST_BYTES = 1 << 30  # no server takes a larger packet
 _METHOD, _ZLIB, _NO_WRAPPER, _LENGTH_BYTES = 0xF0, 0x80, 0x08, 0x07
 
 
-def inflate(data: bytes, most_bytes: int = MOST_BYTES) -> bytes:
+def inflate(data: bytes, most_bytes: int = _LARGEST_EVENT_BYTES) -> bytes:
     """`data` is a header byte, the true length, and the stream. Nothing past that length is inflated."""
     cursor = ByteCursor(data)
     header = cursor.integer()
     if header & _METHOD != _ZLIB:
         raise MalformedError("it is compressed by a method that cdc does not know")
     length = int.from_bytes(cursor.take(header & _LENGTH_BYTES))
-    if length > min(most_bytes, MOST_BYTES):
+    if length > min(most_bytes, _LARGEST_EVENT_BYTES):
         raise MalformedError(
             f"it would inflate to {length} bytes, which is more than a server can have written"
         )

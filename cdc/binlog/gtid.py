@@ -9,13 +9,14 @@ import struct
 import uuid
 from bisect import bisect_right
 from functools import lru_cache
-from operator import itemgetter
+from operator import attrgetter
+
+import msgspec
 
 from cdc.binlog import events
 from cdc.binlog.events import HEADER_BYTES, TYPE_AT, read_uint32, read_uint64
 
 Gtid = tuple[str, int]
-_Spans = list[tuple[int, int]]  # first and last, sorted and apart
 
 _MARIADB_GTID = re.compile(r"([0-9]+-[0-9]+)-([0-9]+)")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -31,12 +32,24 @@ _ORIGINAL_TIME_FOLLOWS = 1 << 55
 _TIME_BITS = _ORIGINAL_TIME_FOLLOWS - 1
 
 
+class _Span(msgspec.Struct, order=True, gc=False):
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.first}-{self.last}" if self.last > self.first else f"{self.first}"
+
+
+_Spans = list[_Span]  # sorted and apart
+
+
 def _is_mariadb(source: str) -> bool:
     return len(source) < 36
 
 
 def gtid_text(gtid: Gtid) -> str:
-    return f"{gtid[0]}{'-' if _is_mariadb(gtid[0]) else ':'}{gtid[1]}"
+    source, number = gtid
+    return f"{source}{'-' if _is_mariadb(source) else ':'}{number}"
 
 
 def read_gtid(opening: bytes) -> Gtid:
@@ -47,7 +60,8 @@ def read_gtid(opening: bytes) -> Gtid:
     if opening[TYPE_AT] == events.MARIADB_GTID:
         server, number, domain = _read_mariadb_gtid(opening)
         return f"{domain}-{server}", number
-    return _read_tagged(opening)[0]
+    gtid, _ = _read_tagged(opening)
+    return gtid
 
 
 def read_commit_micros(opening: bytes) -> int:
@@ -60,7 +74,8 @@ def read_commit_micros(opening: bytes) -> int:
             micros = read_uint64(opening, _COMMIT_TIME_AT + 7)[0] & _TIME_BITS or micros
         return micros & _TIME_BITS
     if kind == events.TAGGED_GTID:
-        return _read_tagged(opening)[1]
+        _, micros = _read_tagged(opening)
+        return micros
     return read_uint32(opening, events.TIME_AT)[0] * 1_000_000
 
 
@@ -102,20 +117,21 @@ class GtidSet:
     def __init__(self, text: str = "") -> None:
         self._settled = _parse(text)
         self._settled_text: str | None = None
-        self._runs: dict[str, list[int]] = {}
+        self._runs: dict[str, _Span] = {}
 
     def add(self, gtid: Gtid) -> None:
         source, number = gtid
         run = self._runs.get(source)
-        if run and (run[1] + 1 == number or _is_mariadb(source)):
-            run[1] = max(run[1], number)
+        if run and (run.last + 1 == number or _is_mariadb(source)):
+            run.last = max(run.last, number)
         else:
             self._settle(source)
-            self._runs[source] = [1 if _is_mariadb(source) else number, number]
+            self._runs[source] = _Span(1 if _is_mariadb(source) else number, number)
 
     def has_seen(self, gtid: Gtid) -> bool:
         """Never for MariaDB, where a session can give a new transaction an old number."""
-        return gtid in self and not _is_mariadb(gtid[0])
+        source, _ = gtid
+        return gtid in self and not _is_mariadb(source)
 
     def snapshot(self) -> str:
         """Quick, and good for `GtidSet()` and the server, but it may name a source twice."""
@@ -125,7 +141,7 @@ class GtidSet:
 
     def latest(self) -> str:
         """The last run of ids added for each source."""
-        return _text({source: [(run[0], run[1])] for source, run in self._runs.items()})
+        return _text({source: [run] for source, run in self._runs.items()})
 
     def __str__(self) -> str:
         return _text(self._spans())
@@ -135,12 +151,12 @@ class GtidSet:
 
     def __contains__(self, gtid: Gtid) -> bool:
         source, number = gtid
-        if (run := self._runs.get(source)) and run[0] <= number <= run[1]:
+        if (run := self._runs.get(source)) and run.first <= number <= run.last:
             return True
         spans = self._settled.get(source)
-        if not spans or not spans[0][0] <= number <= spans[-1][1]:
+        if not spans or not spans[0].first <= number <= spans[-1].last:
             return False
-        return spans[bisect_right(spans, number, key=itemgetter(0)) - 1][1] >= number
+        return spans[bisect_right(spans, number, key=attrgetter("first")) - 1].last >= number
 
     def __sub__(self, other: "GtidSet") -> "GtidSet":
         theirs = other._spans()
@@ -157,16 +173,16 @@ class GtidSet:
 
     def _settle(self, source: str) -> None:
         if run := self._runs.pop(source, None):
-            self._settled[source] = _merged([*self._settled.get(source, ()), (run[0], run[1])])
+            self._settled[source] = _merged([*self._settled.get(source, ()), run])
             self._settled_text = None
 
 
 def parse_gtid(text: str) -> Gtid:
     spans = _parse(text)
     if len(spans) == 1:
-        [(source, [(first, last), *others])] = spans.items()
-        if not others and (first == last or _is_mariadb(source)):
-            return source, last
+        [(source, [span, *others])] = spans.items()
+        if not others and (span.first == span.last or _is_mariadb(source)):
+            return source, span.last
     raise ValueError(f"{text!r} is not one GTID")
 
 
@@ -174,7 +190,7 @@ def _parse(text: str) -> dict[str, _Spans]:
     spans: dict[str, _Spans] = {}
     for item in filter(None, "".join(text.lower().split()).strip("[]").split(",")):
         if match := _MARIADB_GTID.fullmatch(item):
-            spans.setdefault(match[1], []).append((1, int(match[2])))
+            spans.setdefault(match[1], []).append(_Span(1, int(match[2])))
             continue
         server, *parts = item.split(":")
         source = server
@@ -182,7 +198,7 @@ def _parse(text: str) -> dict[str, _Spans]:
             raise ValueError(f"{item!r} is not UUID:NUMBER (MySQL) or DOMAIN-SERVER-NUMBER (MariaDB)")
         for part in parts:
             if match := _SPAN.fullmatch(part):
-                spans.setdefault(source, []).append((int(match[1]), int(match[2] or match[1])))
+                spans.setdefault(source, []).append(_Span(int(match[1]), int(match[2] or match[1])))
             elif _TAG.fullmatch(part):
                 source = f"{server}:{part}"
             else:
@@ -192,35 +208,33 @@ def _parse(text: str) -> dict[str, _Spans]:
 
 def _text(spans: dict[str, _Spans]) -> str:
     return ",".join(
-        f"{source}-{each[-1][1]}"
-        if _is_mariadb(source)
-        else source + "".join(f":{first}-{last}" if last > first else f":{first}" for first, last in each)
+        f"{source}-{each[-1].last}" if _is_mariadb(source) else ":".join([source, *map(str, each)])
         for source, each in sorted(spans.items())
     )
 
 
 def _merged(spans: _Spans) -> _Spans:
     merged: _Spans = []
-    for first, last in sorted(spans):
-        if merged and first <= merged[-1][1] + 1:
-            merged[-1] = merged[-1][0], max(last, merged[-1][1])
+    for span in sorted(spans):
+        if merged and span.first <= merged[-1].last + 1:
+            merged[-1] = _Span(merged[-1].first, max(span.last, merged[-1].last))
         else:
-            merged.append((first, last))
+            merged.append(span)
     return merged
 
 
 def _without(spans: _Spans, removed: _Spans) -> _Spans:
     remaining = []
     index = 0
-    for first, last in spans:
-        while index < len(removed) and removed[index][0] <= last:
-            gone_first, gone_last = removed[index]
-            if gone_first > first:
-                remaining.append((first, gone_first - 1))
-            first = max(first, gone_last + 1)
-            if gone_last > last:
+    for span in spans:
+        first = span.first
+        while index < len(removed) and (gone := removed[index]).first <= span.last:
+            if gone.first > first:
+                remaining.append(_Span(first, gone.first - 1))
+            first = max(first, gone.last + 1)
+            if gone.last > span.last:
                 break
             index += 1
-        if first <= last:
-            remaining.append((first, last))
+        if first <= span.last:
+            remaining.append(_Span(first, span.last))
     return remaining

@@ -7,7 +7,7 @@ from cdc.binlog.gtid import Gtid, GtidSet, gtid_text, read_gtid
 from cdc.binlog.source import Source
 from cdc.errors import CdcError
 from cdc.mysql.database import QueryError
-from cdc.mysql.position import FIRST_OFFSET, Position
+from cdc.mysql.position import Position
 
 # As SHOW BINLOG EVENTS names the events that can follow the end of a transaction.
 _STARTING_EVENTS = {
@@ -24,7 +24,7 @@ def usable_position(source: Source, position: Position) -> Position:
         raise _no_such_file(position, files)
     if position > end:
         raise CdcError(f"{position} is past the end of that file.", f"The nearest usable position is {end}.")
-    top = Position(position.file, FIRST_OFFSET)
+    top = position.file_start
     if position <= top:
         return top
     if position == end or _starts_here(source, position):
@@ -53,7 +53,7 @@ def position_of_gtid(source: Source, gtid: Gtid) -> Position:
         raise CdcError(f"The log that held {gtid_text(gtid)} has been purged.", _oldest_hint(files))
     end = files[later - 1]
     nearest = None
-    for transaction in source.transactions(Position(end.file, FIRST_OFFSET), end):
+    for transaction in source.transactions(end.file_start, end):
         if transaction.gtid == gtid_text(gtid):
             return transaction.position
         nearest = transaction.gtid or nearest
@@ -70,7 +70,7 @@ def position_after_gtids(source: Source, handled: GtidSet) -> Position:
     if later == 0:
         purged = source.gtids_before(files[0].file) - handled
         raise CdcError(f"{source.database.address} has no log of {purged}.", _oldest_hint(files))
-    for transaction in source.transactions(Position(files[later - 1].file, FIRST_OFFSET), files[-1]):
+    for transaction in source.transactions(files[later - 1].file_start, files[-1]):
         if not transaction.gtid or read_gtid(transaction.opening) not in handled:
             return transaction.position
     return files[-1]
@@ -81,13 +81,13 @@ def position_at_time(source: Source, moment: datetime) -> Position:
     files = source.files()
     seconds = moment.timestamp()
     later = bisect_left(files, int(seconds), key=lambda end: source.file_created(end.file))
-    oldest = Position(files[0].file, FIRST_OFFSET)
+    oldest = files[0].file_start
     if later == 0 and oldest.file_number > 1 and (began := source.file_created(oldest.file)) > seconds:
         since = datetime.fromtimestamp(began, moment.tzinfo).isoformat()
         raise CdcError(
             f"The log of {moment.isoformat()} is purged; it starts at {since}.", _oldest_hint(files)
         )
-    for transaction in source.transactions(Position(files[max(later - 1, 0)].file, FIRST_OFFSET), files[-1]):
+    for transaction in source.transactions(files[max(later - 1, 0)].file_start, files[-1]):
         # A time kept to the second may stand for any moment of that second.
         micros = transaction.commit_micros
         if micros + (0 if micros % 1_000_000 else 999_999) >= round(seconds * 1_000_000):
@@ -102,7 +102,7 @@ def _starts_here(source: Source, position: Position) -> bool:
         )
     except QueryError:
         return False
-    return bool(rows) and rows[0][2] in _STARTING_EVENTS
+    return any(kind in _STARTING_EVENTS for _, _, kind, *_ in rows)
 
 
 def _no_such_file(position: Position, files: list[Position]) -> CdcError:
@@ -119,4 +119,4 @@ def _no_such_file(position: Position, files: list[Position]) -> CdcError:
 
 
 def _oldest_hint(files: list[Position]) -> str:
-    return f"The oldest usable position is {Position(files[0].file, FIRST_OFFSET)}."
+    return f"The oldest usable position is {files[0].file_start}."

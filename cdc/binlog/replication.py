@@ -4,7 +4,6 @@ import random
 import select
 import socket
 import ssl
-import struct
 from typing import Any
 
 import pymysql
@@ -16,13 +15,12 @@ from cdc.binlog.events import END_AT, FORMAT_DESCRIPTION, HEARTBEATS, TYPE_AT, r
 from cdc.errors import CdcError, OutageError, UnreadableEventError
 from cdc.mysql.database import Database, QueryError
 from cdc.mysql.position import FIRST_OFFSET, Position
+from cdc.mysql.results import read_packet_header
 from cdc.mysql.server import SameServerDatabase, missing_grant
 
 _FULL_PACKET = 0xFFFFFF  # the event goes on in the next packet
 _EMPTY_PACKET = bytes(3)  # ends an event that fills its last packet exactly
 _ERROR_MARK = 0xFF
-# The length in two parts, and past the sequence number the mark that is 0 for an event.
-_read_header = struct.Struct("<HBxB").unpack_from
 
 
 class PacketSplitter:
@@ -45,7 +43,7 @@ class PacketSplitter:
         start, size, parts = 0, len(data), self._event_parts
         last_start = size - 5
         while start <= last_start:
-            low, high, mark = _read_header(data, start)
+            low, high, mark = read_packet_header(data, start)  # the mark is 0 for an event
             end = start + 4 + low
             if high or mark or parts or end > size:
                 end += high << 16

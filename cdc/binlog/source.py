@@ -81,8 +81,9 @@ class Source:
         return next(committed, assembler.prepared.get(xid))
 
     def gtids_before(self, file: str) -> GtidSet:
-        opening = ask_about_logs(self.database, "SHOW BINLOG EVENTS IN %s LIMIT 4", file)
-        return GtidSet(next((row[5] for row in opening if row[2] in ("Previous_gtids", "Gtid_list")), ""))
+        events = ask_about_logs(self.database, "SHOW BINLOG EVENTS IN %s LIMIT 4", file)
+        sets = (info for _, _, kind, _, _, info, *_ in events if kind in ("Previous_gtids", "Gtid_list"))
+        return GtidSet(next(sets, ""))
 
     def executed_gtids(self) -> GtidSet:
         variable = "gtid_binlog_state" if self.server.is_mariadb else "gtid_executed"
@@ -91,7 +92,7 @@ class Source:
     def gtids_at(self, position: Position) -> GtidSet:
         """Read from the log: the server's own set trails its log's end by the commits under way."""
         gtids = self.gtids_before(position.file)
-        for transaction in self.transactions(Position(position.file, FIRST_OFFSET), position):
+        for transaction in self.transactions(position.file_start, position):
             if transaction.gtid:
                 gtids.add(read_gtid(transaction.opening))
         return gtids

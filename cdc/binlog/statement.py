@@ -7,11 +7,17 @@ import msgspec
 
 from cdc.binlog.charsets import charset_of, text_decoder
 from cdc.binlog.compression import inflate
-from cdc.binlog.events import COMPRESSED_QUERY, EXECUTE_LOAD_QUERY, TYPE_AT, ByteCursor, MalformedError
+from cdc.binlog.events import (
+    COMPRESSED_QUERY,
+    EXECUTE_LOAD_QUERY,
+    FLAGS_AT,
+    TYPE_AT,
+    ByteCursor,
+    MalformedError,
+)
 from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 
-_EVENT_FLAGS_AT = 17
 _THREAD_SPECIFIC = 4
 _LOAD_HEADER_SIZE = 13
 
@@ -60,7 +66,7 @@ class Statement(msgspec.Struct, frozen=True):
 def parse_statement(event: bytes, end: int, position: Position) -> Statement:
     """`event` begins with its header, and its data stops at `end`."""
     try:
-        return _parse(ByteCursor(event, _EVENT_FLAGS_AT, end), position)
+        return _parse(ByteCursor(event, FLAGS_AT, end), position)
     except MalformedError as error:
         raise UnreadableEventError(f"A query event cannot be read: {error}.") from None
 

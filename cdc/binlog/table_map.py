@@ -90,16 +90,12 @@ _Facts = dict[str, Any]  # of one column: the arguments of its LoggedColumn
 
 def table_name(body: bytes) -> tuple[str, str]:
     """The database and table. `body` is the event without its header and checksum."""
-    try:
-        return _names(ByteCursor(body, _NAMES_OFFSET))
-    except MalformedError as error:
-        raise UnreadableEventError(f"A table map cannot be read: {error}.") from None
+    return _names(ByteCursor(body, _NAMES_OFFSET))
 
 
 def parse_table_map(body: bytes, mariadb: bool) -> TableMap:
-    database, table = table_name(body)
     cursor = ByteCursor(body, _NAMES_OFFSET)
-    _names(cursor)
+    database, table = _names(cursor)
     try:
         columns = _columns(cursor)
         primary_key = _add_optional_metadata(cursor, columns, mariadb)
@@ -109,10 +105,13 @@ def parse_table_map(body: bytes, mariadb: bool) -> TableMap:
 
 
 def _names(cursor: ByteCursor) -> tuple[str, str]:
-    database, first_end = _name(cursor), cursor.integer()
-    table, second_end = _name(cursor), cursor.integer()
-    if first_end or second_end:
-        raise MalformedError("a name in it does not end where its length says")
+    try:
+        database, first_end = _name(cursor), cursor.integer()
+        table, second_end = _name(cursor), cursor.integer()
+        if first_end or second_end:
+            raise MalformedError("a name in it does not end where its length says")
+    except MalformedError as error:
+        raise UnreadableEventError(f"A table map cannot be read: {error}.") from None
     return database, table
 
 

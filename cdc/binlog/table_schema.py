@@ -39,6 +39,10 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     charset: str | None = None  # MySQL's name for it; None for binary strings and all that is not text
     labels: tuple[str | None, ...] = ()  # of an ENUM or SET; None for one that could not be learnt
 
+    @property
+    def is_unsigned(self) -> bool:
+        return self.unsigned or self.zerofill
+
 
 class TableSchema(msgspec.Struct, frozen=True, omit_defaults=True):
     database: str
@@ -80,7 +84,7 @@ _HASH_NAME = re.compile(r"DB_ROW_HASH_\d+")
 
 
 def mismatch(table_map: TableMap, schema: TableSchema) -> str | None:
-    """Why `shape` cannot be the one that the event was written with, or None if it can."""
+    """Why `schema` cannot be the one that the event was written with, or None if it can."""
     columns = schema.with_implicit_period()
     count = len(columns)
     if len(table_map.columns) < count or not _are_hidden(table_map.columns[count:], table_map, schema):
@@ -92,7 +96,7 @@ def mismatch(table_map: TableMap, schema: TableSchema) -> str | None:
 
 
 def schema_from_event(table_map: TableMap, known: TableSchema | None) -> TableSchema | None:
-    """The Shape that an event with FULL metadata gives. `known` adds only what no event says."""
+    """The schema that an event with FULL metadata gives. `known` adds only what no event says."""
     if table_map.columns[0].name is None:
         return None
     declared = {column.name: column for column in known.columns} if known else {}
@@ -172,7 +176,7 @@ def _difference(logged: LoggedColumn, column: Column) -> str | None:
     if column.type not in names:
         return f"is {names[0]} in the event, not {column.type}"
     has_sign = logged.wire is not Wire.YEAR and logged.unsigned is not None
-    if has_sign and logged.unsigned != (column.unsigned or column.zerofill):
+    if has_sign and logged.unsigned != column.is_unsigned:
         return f"is {'unsigned' if logged.unsigned else 'signed'} in the event"
     charset = canonical_name(column.charset)
     if logged.collation is not None and charset_of(logged.collation) not in (None, charset):
@@ -204,7 +208,7 @@ def _logged_size(wire: Wire, column: Column) -> int | None:
 
 
 def _same_labels(logged: LoggedColumn, column: Column) -> bool:
-    """Binary labels are only counted: they need not be text, and a Shape holds text."""
+    """Binary labels are only counted: they need not be text, and a TableSchema holds text."""
     if len(logged.labels or ()) != len(column.labels):
         return False
     if canonical_name(column.charset) == "binary":

@@ -29,6 +29,10 @@ class Position(msgspec.Struct, frozen=True):
         return not other < self
 
     @property
+    def file_start(self) -> "Position":
+        return Position(self.file, FIRST_OFFSET)
+
+    @property
     def file_number(self) -> int:
         # As text, binlog.1000000 would sort before binlog.999999.
         return int(self.file.rpartition(".")[2])

@@ -1,6 +1,6 @@
 """Reads result sets a column at a time. PyMySQL makes a dozen calls for each value.
 
-Filling and verifying a view would otherwise spend most of their time there.
+A backfill or `verify` would otherwise spend most of their time there.
 """
 
 import struct
@@ -19,7 +19,8 @@ _NULL = b"\xfb"
 _FIRST_SPECIAL_MARK = 0xFE  # the end of the rows, an error, or a huge value
 _SHORT_SIZES = {bytes([size]): size for size in range(_NULL[0])}
 _SIZE_BYTES = {b"\xfc": 2, b"\xfd": 3, b"\xfe": 8}
-_read_header = struct.Struct("<HBxB").unpack_from  # the length in two parts, and the first byte
+# Of a packet: the length in two parts and, past the sequence number, the first byte.
+read_packet_header = struct.Struct("<HBxB").unpack_from
 
 
 class ResultColumn(NamedTuple):
@@ -110,7 +111,7 @@ class _Reading(MySQLResult):
             buffered, start, whole = connection._rfile.peek(), 0, []
             size = len(buffered)
             while start + 5 <= size:
-                low, high, mark = _read_header(buffered, start)
+                low, high, mark = read_packet_header(buffered, start)
                 end = start + 4 + low
                 if high or mark >= _FIRST_SPECIAL_MARK or end > size:
                     break
@@ -154,6 +155,7 @@ class _Sizes(dict[bytes, int]):
 
 
 def utf8(raw: bytes) -> str:
+    """Text as the servers keep it."""
     try:
         return raw.decode()
     except UnicodeDecodeError:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pymysql.constants import ER
 
@@ -65,15 +65,25 @@ def clock_micros(database: Database) -> int:
     return int(database.value("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"))
 
 
-def log_status(database: Database, server: Server) -> tuple[Any, ...]:
-    """The last file and its size, then the databases that alone are logged, and those that are not."""
+class LogStatus(NamedTuple):
+    end: Position
+    only_databases: set[str]  # if there are any, no other is logged
+    ignored_databases: set[str]
+
+
+def log_status(database: Database, server: Server) -> LogStatus:
     renamed = not server.is_mariadb and server.version >= (8, 2)
-    return ask_about_logs(database, "SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")[0]
+    sql = "SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS"
+    file, size, only, ignored, *_ = ask_about_logs(database, sql)[0]
+    return LogStatus(Position(file, int(size)), _names(only), _names(ignored))
+
+
+def _names(listed: str | None) -> set[str]:
+    return set(filter(None, (listed or "").split(",")))
 
 
 def log_end(database: Database, server: Server) -> Position:
-    file, size, *_ = log_status(database, server)
-    return Position(file, int(size))
+    return log_status(database, server).end
 
 
 def log_files(database: Database) -> list[Position]:

@@ -1,1 +1,1 @@
-"""The shape that each table had at each place in the binlog."""
+"""The schema that each table had at each place in the binlog."""

@@ -48,7 +48,7 @@ def altered_table(
 
 
 def unaltered_table(table: TableDefinition, edits: Edits) -> TableDefinition:
-    """The table before these edits. Uncertain unless they only added and renamed columns."""
+    """The table before these edits. Raises unless they only added and renamed columns."""
     lost_something = edits.dropped or edits.dropped_if_present or edits.drops_key or edits.convert_to
     added_columns = {(clause.column.name,) for clause in edits.columns if not clause.replaces}
     adds_key = any(key.columns not in added_columns for key in edits.keys)
@@ -247,7 +247,7 @@ def _period_places(table: TableDefinition, arranged: list[Column]) -> tuple[int,
 
 
 def _index(columns: list[Column] | tuple[Column, ...], name: str) -> int:
-    """A statement that names a column we do not have shows that our shape was wrong."""
+    """A statement that names a column we do not have shows that our schema was wrong."""
     name = name.lower()
     for index, column in enumerate(columns):
         if column.name.lower() == name:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from cdc.binlog.statement import Statement
 from cdc.schema.alter_table import altered_table, unaltered_table
 from cdc.schema.operations import (
-    EVERY_DATABASE,
     Alter,
     AlterDatabase,
     Create,
@@ -27,13 +26,13 @@ from cdc.schema.operations import (
     is_idle,
 )
 from cdc.schema.schema_state import UNKNOWN_DATABASE, SchemaState
-from cdc.schema.table import DatabaseFacts, Missing, Name, TableDefinition, UncertainDdlError
+from cdc.schema.table import EVERY_DATABASE, DatabaseFacts, Missing, Name, TableDefinition, UncertainDdlError
 
 
 class EffectKind(StrEnum):
     """The values are released: they are the `cause` of a gap in metrics and logs."""
 
-    ALTERED = "altered"  # the shape was created or changed
+    ALTERED = "altered"  # the schema was created or changed
     TRUNCATED = "truncated"
     DROPPED = "dropped"  # or renamed away
     REPLACED = "replaced"  # another table was renamed into this name
@@ -50,11 +49,11 @@ _OPPOSITES = {EffectKind.DROPPED: EffectKind.REPLACED, EffectKind.REPLACED: Effe
 
 
 def apply_statement(state: SchemaState, statement: Statement, operations: list[Operation]) -> list[Effect]:
-    """Advances the inventory. Of a name that is given up and taken in one RENAME, the last counts."""
+    """Advances the state. Of a name that is given up and taken in one RENAME, the last counts."""
     effects: dict[Effect, None] = {}
     for operation in operations:
         for name, kind in _apply_operation(state, statement, operation):
-            for each in map(Name, state.databases()) if name == EVERY_DATABASE else [name]:
+            for each in state.expand(name):
                 if kind in _OPPOSITES:
                     effects.pop(Effect(*each, _OPPOSITES[kind]), None)
                 effects[Effect(*each, kind)] = None
@@ -154,7 +153,7 @@ def rewind(state: SchemaState, operation: Operation) -> None:
 
 
 def mark_unknown(state: SchemaState, name: Name) -> None:
-    for each in map(Name, state.databases()) if name == EVERY_DATABASE else [name]:
+    for each in state.expand(name):
         state.put(each, Missing.UNKNOWN)
 
 

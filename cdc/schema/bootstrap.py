@@ -36,19 +36,19 @@ class Bootstrap:
         else:
             if version:
                 log.warning("The stored schema history is missing; asking the server", version=version)
-            recalled = self._recalled(start)
-            state = self._completed(recalled, start)
-            if recalled and self._recorder.will_save:
+            found = self._stored_before(start)
+            state = self._completed(found, start)
+            if found and self._recorder.will_save:
                 self._refresh(state, start)
-        state.take_news()
+        state.take_changes()
         self._recorder.begin(state, start)
         return state
 
-    def _recalled(self, start: Position) -> SchemaState | None:
+    def _stored_before(self, start: Position) -> SchemaState | None:
         if start == self._source.end():  # where the catalog is exact
             return None
         try:
-            stored = self._recorder.recall(start)
+            stored = self._recorder.find_before(start)
             return self._restored(stored, start) if stored else None
         except FatalError as error:  # a damaged document, or the very event that `start` is to get past
             log.warning("The stored schema history is not used", cause=error.message)
@@ -77,7 +77,7 @@ class Bootstrap:
             state.put(Name(database), Missing.ABSENT)
         for fact in stored.facts():
             state.restore(fact)
-        state.take_news()
+        state.take_changes()
         return state
 
     def _refresh(self, state: SchemaState, start: Position) -> None:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -38,6 +39,13 @@ _LOCKED_TABLES = """
     WHERE OBJECT_TYPE = 'TABLE' AND LOCK_TYPE = 'EXCLUSIVE' AND LOCK_STATUS = 'GRANTED'"""
 
 
+class _ListedTable(NamedTuple):
+    name: str
+    type: str
+    collation: str | None
+    engine: str | None
+
+
 def read_schema(database: Database, db: str, table: str) -> TableSchema | None:
     """None for a view, and for a table that does not exist."""
     return next((found.schema(db, name) for name, found in read_tables(database, db, table)), None)
@@ -61,10 +69,8 @@ def read_tables(
     mariadb = "mariadb" in database.value("SELECT VERSION()").lower()
     with suppress(QueryError):  # only MySQL 8.0.30 and later generate keys, and can hide them
         database.query("SET SESSION show_gipk_in_create_table_and_information_schema = ON")
-    if only is None:
-        listed = database.query(_TABLES, [db])
-    else:
-        listed = database.query(_TABLES + " AND TABLE_NAME = %s", [db, only])
+    sql, arguments = (_TABLES, [db]) if only is None else (_TABLES + " AND TABLE_NAME = %s", [db, only])
+    listed = [_ListedTable(*row) for row in database.query(sql, arguments)]
     for first in range(0, len(listed), _TABLES_PER_QUERY):
         yield from _read_batch(database, db, listed[first : first + _TABLES_PER_QUERY], mariadb)
 
@@ -72,7 +78,7 @@ def read_tables(
 def locked_tables(database: Database, wanted: Callable[[str], bool]) -> list[Name]:
     """Those that DDL is changing at this moment, as far as performance_schema tells."""
     with suppress(QueryError):
-        return [Name(*row) for row in database.query(_LOCKED_TABLES) if wanted(row[0])]
+        return [Name(db, table) for db, table in database.query(_LOCKED_TABLES) if wanted(db)]
     return []
 
 
@@ -92,9 +98,9 @@ def is_aliyun_rds(database: Database) -> bool:
 
 
 def _read_batch(
-    database: Database, db: str, listed: Sequence[tuple[str, ...]], mariadb: bool
+    database: Database, db: str, listed: Sequence[_ListedTable], mariadb: bool
 ) -> Iterator[tuple[str, TableDefinition]]:
-    arguments = [db, [row[0] for row in listed]]
+    arguments = [db, [table.name for table in listed]]
     columns: dict[str, list[Column]] = defaultdict(list)
     periods: dict[str, dict[str, str]] = defaultdict(dict)
     row_ids = {}
@@ -141,7 +147,8 @@ def _read_batch(
 
 
 def _by_number(row: tuple[str, ...]) -> int:
-    return int(row[1])  # text, on a connection that converts nothing
+    _, number, *_ = row
+    return int(number)  # text, on a connection that converts nothing
 
 
 def _column(name: str, kind: str, declared: str, nullable: bool, charset: str | None) -> Column:

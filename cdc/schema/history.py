@@ -1,6 +1,6 @@
-"""The shapes of the watched tables, kept in step with a reader of the binlog.
+"""The schemas of the watched tables, kept in step with a reader of the binlog.
 
-A shape comes from the stored history, from the DDL that the reader passes, or from the catalog with the
+A schema comes from the stored history, from the DDL that the reader passes, or from the catalog with the
 later DDL undone. Whichever it is, it is held against each table map before a row is read with it, and
 one that comes from DDL is audited: before its first row if the log's end is near, or else on catching up.
 """
@@ -67,7 +67,7 @@ class History:
         version: int | None,
         recording: bool = True,
     ) -> Self:
-        """The shapes before the transaction at `start`. Nothing is written.
+        """The schemas before the transaction at `start`. Nothing is written.
 
         `version` is what a checkpoint stored with `start`. Without `recording`, `save` must not be called.
         """
@@ -98,7 +98,7 @@ class History:
         if not (operations := self._parser.parse(statement)):
             return []
         effects = apply_statement(self._state, statement, operations)
-        # At once, and not at the next row: by then, further DDL may have hidden the shape.
+        # At once, and not at the next row: by then, further DDL may have hidden the schema.
         for database, table, kind in effects:
             name = Name(database, table)
             altered = table and kind in (EffectKind.ALTERED, EffectKind.REPLACED)
@@ -197,7 +197,7 @@ class History:
         return known
 
     def _record(self, position: Position) -> None:
-        if facts := self._state.take_news():
+        if facts := self._state.take_changes():
             self._recorder.record(position, facts)
 
     def _fitting(

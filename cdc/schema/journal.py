@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from cdc.binlog.source import Source
 from cdc.errors import FatalError, OutageError
-from cdc.mysql.position import FIRST_OFFSET, Position
+from cdc.mysql.position import Position
 from cdc.schema.schema_state import Fact, SchemaState
 from cdc.state.store import DamagedStateError, Document, Store
 
@@ -136,14 +136,14 @@ class Journal:
 
     def append(self, entries: list[HistoryEntry], reached: Mark | None) -> None:
         assert self._page
-        filled = _entries_size(self._page.entries)
+        page_bytes = _entries_size(self._page.entries)
         for entry in entries:
-            if filled > _PAGE_BYTES:
+            if page_bytes > _PAGE_BYTES:
                 self._write_page()
                 self._page_version += len(self._page.entries)
-                self._page.entries, filled = [], 0
+                self._page.entries, page_bytes = [], 0
             self._page.entries.append(entry)
-            filled += _size(entry.facts)
+            page_bytes += _size(entry.facts)
         self._entry_bytes += _entries_size(entries)
         self._page.reached = reached or self._page.reached
         self._write_page()
@@ -207,7 +207,7 @@ class Recorder:
         self.will_save = will_save
         self._journal = Journal(store)
         self.version = 0
-        self._opening_writes: list[Callable[[], None]] = []
+        self._bootstrap_writes: list[Callable[[], None]] = []
         self._unsaved: list[HistoryEntry] = []
         self._last_entry: Position | None = None
         self._mark: Mark | None = None
@@ -221,10 +221,10 @@ class Recorder:
             return None
         if (facts := self._facts(chain, chain.entries[: version - chain.version])) is None:
             return None
-        self._opening_writes.append(partial(self._journal.resume, chain, version))
+        self._bootstrap_writes.append(partial(self._journal.resume, chain, version))
         return StoredState(chain.head, facts, start)
 
-    def recall(self, start: Position) -> StoredState | None:
+    def find_before(self, start: Position) -> StoredState | None:
         """The latest state at or before `start` from which the server's log leads on to it."""
         for chain in self._chains_from_before(start):
             reached = chain.reached.position
@@ -239,11 +239,11 @@ class Recorder:
         return None
 
     def begin(self, state: SchemaState, start: Position) -> None:
-        """Starts a chain, with the inventory as it is now."""
-        resumed = bool(self._opening_writes)  # and so all that is stored past the version will be deleted
+        """Starts a chain, with the state as it is now."""
+        resumed = bool(self._bootstrap_writes)  # and so all that is stored past the version will be deleted
         self.version = max(self.version, 0 if resumed else self._journal.last_version()) + 1
         databases, facts = state.scope.databases, list(state.facts())
-        self._opening_writes.append(partial(self._write_snapshot, self.version, start, databases, facts))
+        self._bootstrap_writes.append(partial(self._write_snapshot, self.version, start, databases, facts))
 
     def record(self, position: Position, facts: list[Fact]) -> None:
         self.version += 1
@@ -252,9 +252,9 @@ class Recorder:
         self._last_entry = max(position, self._last_entry or position)
 
     def save(self, state: SchemaState, checkpoint: Position) -> None:
-        while self._opening_writes:
-            self._opening_writes[0]()
-            del self._opening_writes[0]
+        while self._bootstrap_writes:
+            self._bootstrap_writes[0]()
+            del self._bootstrap_writes[0]
         marked = self._mark and self._mark.position
         new_file = not marked or marked.file != checkpoint.file
         if not (
@@ -268,7 +268,7 @@ class Recorder:
             self._write_snapshot(self.version, checkpoint, state.scope.databases, list(state.facts()))
         if new_file:
             with suppress(OutageError):
-                oldest = Position(self._source.files()[0].file, FIRST_OFFSET)
+                oldest = self._source.files()[0].file_start
                 self._journal.prune(self._source.server.identity, min(oldest, checkpoint))
 
     def _write_snapshot(self, version: int, start: Position, databases: list[str], facts: list[Fact]) -> None:

@@ -75,7 +75,7 @@ class PrimaryKey(NamedTuple):
 
 @dataclass(slots=True)
 class Edits:
-    """All that one CREATE or ALTER says about a table's shape."""
+    """All that one CREATE or ALTER says about a table's schema."""
 
     dialect: Dialect
     columns: list[ColumnClause] = field(default_factory=list)
@@ -159,9 +159,6 @@ class Write(Operation):
     """Rows change, and the binlog does not say which."""
 
 
-EVERY_DATABASE = Name("")
-
-
 def is_idle(operation: Operation) -> bool:
-    """An ALTER that, by its text, leaves the table's shape alone."""
+    """An ALTER that, by its text, leaves the table's schema alone."""
     return isinstance(operation, Alter) and operation.edits == Edits(operation.edits.dialect)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from cdc.binlog.source import Source
 from cdc.binlog.statement import Statement
-from cdc.mysql.position import FIRST_OFFSET, Position
+from cdc.mysql.position import Position
 from cdc.schema import catalog
 from cdc.schema.apply_ddl import advance, mark_unknown, rewind
-from cdc.schema.operations import EVERY_DATABASE, is_idle
+from cdc.schema.operations import is_idle
 from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
-from cdc.schema.table import DatabaseFacts, Missing, Name, TableDefinition
+from cdc.schema.table import EVERY_DATABASE, DatabaseFacts, Missing, Name, TableDefinition
 
 _ATTEMPTS = 3
 
@@ -26,12 +26,17 @@ class _Ddl(NamedTuple):
     names: list[tuple[Name, ...]]  # of each operation
 
 
+class _Range(NamedTuple):
+    start: Position
+    end: Position
+
+
 class Reconstruction:
     def __init__(self, source: Source, scope: Scope, parser: Parser) -> None:
         self._source = source
         self._scope = scope
         self._parser = parser
-        self._known_range: tuple[Position, Position] | None = None
+        self._known_range: _Range | None = None
         self._known_ddl: list[_Ddl] = []
 
     def state(self, at: Position, wanted: Callable[[str], bool]) -> SchemaState:
@@ -55,7 +60,7 @@ class Reconstruction:
 
         The `whole_log` may go back to the table's creation, and costs a pass over every file.
         """
-        since = Position(self._source.files()[0].file, FIRST_OFFSET) if whole_log else at
+        since = self._source.files()[0].file_start if whole_log else at
         for _ in range(_ATTEMPTS):
             before = self._source.end()
             names = _related(name, self._ddl(since, before))
@@ -95,7 +100,7 @@ class Reconstruction:
 
     def release(self, position: Position) -> None:
         """Lets go of what was read ahead, once the stream has passed it."""
-        if self._known_range and self._known_range[1] <= position:
+        if self._known_range and self._known_range.end <= position:
             self._known_range, self._known_ddl = None, []
 
     def _read(self, names: Iterable[Name]) -> SchemaState:
@@ -121,7 +126,7 @@ class Reconstruction:
                 else:
                     for name in operation.names:
                         mark_unknown(state, name)
-        state.take_news()
+        state.take_changes()
 
     def _ddl(self, start: Position, end: Position) -> list[_Ddl]:
         """Remembers the range, so that a backlog is passed over once however many tables need it."""
@@ -135,7 +140,7 @@ class Reconstruction:
                 for statement in self._source.statements(last, end)
                 if (operations := self._parser.outline(statement))
             ]
-            self._known_range = (first, end)
+            self._known_range = _Range(first, end)
         return [each for each in self._known_ddl if each.statement.position >= start]
 
 
@@ -143,7 +148,7 @@ def catch_up(state: SchemaState, parser: Parser, statements: Iterable[Statement]
     for statement in statements:
         for operation in parser.parse(statement):
             advance(state, operation)
-        state.take_news()
+        state.take_changes()
 
 
 def _related(name: Name, ddl: list[_Ddl]) -> set[Name]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from cdc.config.declarations import TablePattern
-from cdc.schema.table import DatabaseFacts, Missing, Name, TableDefinition
+from cdc.schema.table import EVERY_DATABASE, DatabaseFacts, Missing, Name, TableDefinition
 
 
 class Scope:
@@ -47,10 +47,14 @@ class Scope:
         return any(fragment in sql for fragment in self._fragments)
 
 
+def _encode(value: TableDefinition | DatabaseFacts | Missing) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(value))
+
+
 _decode_table = msgspec.json.Decoder(TableDefinition | Missing).decode
 _decode_database = msgspec.json.Decoder(DatabaseFacts).decode
-_ABSENT = msgspec.Raw(msgspec.json.encode(Missing.ABSENT))
-_UNKNOWN = msgspec.Raw(msgspec.json.encode(Missing.UNKNOWN))
+_ABSENT = _encode(Missing.ABSENT)
+_UNKNOWN = _encode(Missing.UNKNOWN)
 UNKNOWN_DATABASE = DatabaseFacts(charset=None, complete=False)
 
 
@@ -59,7 +63,7 @@ class Fact(msgspec.Struct, frozen=True, array_like=True):
 
     database: str
     table: str | None
-    value: msgspec.Raw  # a Table, DatabaseFacts or Missing
+    value: msgspec.Raw  # a TableDefinition, DatabaseFacts or Missing
 
 
 class SchemaState:
@@ -69,7 +73,7 @@ class SchemaState:
         self.scope = scope
         self._databases: dict[str, DatabaseFacts] = {}
         self._tables: dict[str, dict[str, msgspec.Raw]] = {}
-        self._news: list[Fact] = []
+        self._changes: list[Fact] = []
 
     def database(self, database: str) -> DatabaseFacts | None:
         """None if it does not exist."""
@@ -77,6 +81,9 @@ class SchemaState:
 
     def databases(self) -> list[str]:
         return list(self._databases)
+
+    def expand(self, name: Name) -> list[Name]:
+        return list(map(Name, self._databases)) if name == EVERY_DATABASE else [name]
 
     def table(self, name: Name) -> TableDefinition | Missing:
         if encoded := self._tables.get(name.database, {}).get(name.table or ""):
@@ -96,19 +103,19 @@ class SchemaState:
             return
         if name.table is not None and self.table(name) == value:
             return
-        fact = Fact(name.database, name.table, msgspec.Raw(msgspec.json.encode(value)))
+        fact = Fact(name.database, name.table, _encode(value))
         self.restore(fact)
-        self._news.append(fact)
+        self._changes.append(fact)
 
-    def take_news(self) -> list[Fact]:
+    def take_changes(self) -> list[Fact]:
         """What `put` has changed since the last call."""
-        news, self._news = self._news, []
-        return news
+        changes, self._changes = self._changes, []
+        return changes
 
     def facts(self) -> Iterator[Fact]:
-        """Restoring these in order gives an equal inventory."""
+        """Restoring these in order gives an equal state."""
         for database, facts in self._databases.items():
-            yield Fact(database, None, msgspec.Raw(msgspec.json.encode(facts)))
+            yield Fact(database, None, _encode(facts))
             yield from (Fact(database, table, value) for table, value in self._tables[database].items())
 
     def restore(self, fact: Fact) -> None:

@@ -21,9 +21,12 @@ class Name(NamedTuple):
         return f"{self.database}.{self.table or '*'}"
 
 
+EVERY_DATABASE = Name("")
+
+
 class Missing(StrEnum):
     ABSENT = "absent"  # certainly not there
-    UNKNOWN = "unknown"  # may be there, in any shape
+    UNKNOWN = "unknown"  # may be there, with any definition
 
 
 class RowId(msgspec.Struct, frozen=True):
@@ -34,7 +37,7 @@ class RowId(msgspec.Struct, frozen=True):
 
 
 class TableDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A shape without its name, so that it can be renamed and copied."""
+    """A table's schema without its name, so that it can be renamed and copied."""
 
     columns: tuple[Column, ...]
     primary_key: tuple[str, ...] = ()
@@ -48,7 +51,7 @@ class TableDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
     partitioned: bool = False
     # These two the catalog does not show.
     period: tuple[str, ...] = ()  # of application time: its first and last column
-    period_at: tuple[int, ...] = ()  # as in a Shape
+    period_at: tuple[int, ...] = ()  # as in a TableSchema
     confirmed: bool = False  # the catalog has shown it so, and no DDL has come since
 
     def schema(self, database: str, table: str) -> TableSchema:

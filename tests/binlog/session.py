@@ -1,5 +1,6 @@
 """A connection with a database of its own, and the events that its statements leave in the binlog file."""
 
+import json
 import math
 import re
 import secrets
@@ -7,6 +8,7 @@ import struct
 from contextlib import ExitStack, contextmanager
 from itertools import groupby
 from operator import itemgetter
+from pathlib import Path
 from unittest.mock import patch
 
 import pymysql
@@ -23,6 +25,7 @@ from cdc.schema.catalog import read_schema
 TABLE_MAP = 19
 ROWS_EVENTS = {23, 24, 25, 30, 31, 32, 39, *range(166, 172)}
 HEADER = 19
+FULL_PACKET = 0xFFFFFF
 MAGIC = b"\xfebin"
 # Each server with the metadata that it logs by default, and with FULL where it has that.
 SETTINGS = [
@@ -151,3 +154,17 @@ def split_events(log):
         events.append(log[offset : offset + length])
         offset += length
     return events
+
+
+def packets(event):
+    payload = b"\0" + event
+    pieces = [payload[start : start + FULL_PACKET] for start in range(0, len(payload) + 1, FULL_PACKET)]
+    return b"".join(struct.pack("<I", len(piece) | 7 << 24) + piece for piece in pieces)
+
+
+def value_cases(flavor):
+    """The lines of values.jsonl that apply to a server, by name."""
+    lines = Path(__file__).with_name("values.jsonl").read_bytes().splitlines()
+    # The cases name one of the servers that have the same types.
+    like = "mysql-8.4" if flavor in ("mysql-8.0", "mysql-9") else flavor
+    return {case["name"]: case for case in map(json.loads, lines) if like in case["servers"]}

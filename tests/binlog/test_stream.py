@@ -11,18 +11,13 @@ from cdc.binlog.assembler import Assembler
 from cdc.binlog.events import END_AT, OPERATIONS, TYPE_AT, read_uint32
 from cdc.binlog.replication import PacketSplitter
 from cdc.mysql.position import Position
-
-FULL = 0xFFFFFF
-
-
-def packets(event):
-    payload = b"\0" + event
-    pieces = [payload[start : start + FULL] for start in range(0, len(payload) + 1, FULL)]
-    return b"".join(struct.pack("<I", len(piece) | 7 << 24) + piece for piece in pieces)
+from tests.binlog.session import FULL_PACKET, packets
 
 
 @pytest.mark.parametrize(
-    "sizes", [[19, 300, 23], [FULL - 2, FULL - 1, 20, FULL, 2 * FULL - 1, 30]], ids=["small", "large"]
+    "sizes",
+    [[19, 300, 23], [FULL_PACKET - 2, FULL_PACKET - 1, 20, FULL_PACKET, 2 * FULL_PACKET - 1, 30]],
+    ids=["small", "large"],
 )
 def test_events_are_the_same_wherever_blocks_are_cut(sizes):
     choice = random.Random(1)
@@ -35,7 +30,7 @@ def test_events_are_the_same_wherever_blocks_are_cut(sizes):
 
 
 def test_an_event_that_fills_its_packet_arrives_without_waiting_for_the_next():
-    event = bytes(FULL - 1)
+    event = bytes(FULL_PACKET - 1)
     assert PacketSplitter().split(packets(event)) == [event]
 
 

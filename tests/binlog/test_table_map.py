@@ -59,12 +59,12 @@ def test_the_names_are_read_without_the_rest(session_on):
     assert table_name(body) == (session.database, "表 x")
 
 
-def test_without_column_names_the_event_gives_no_shape(session_on):
+def test_without_column_names_the_event_gives_no_schema(session_on):
     assert schema_from_event(written_with(session_on(), "v INT"), None) is None
 
 
 @pytest.mark.parametrize("flavor", ["mysql-8.0", "mysql-8.4", "mysql-9", MARIADB])
-def test_with_full_metadata_the_event_alone_gives_the_catalogs_shape(session_on, flavor):
+def test_with_full_metadata_the_event_alone_gives_the_catalogs_schema(session_on, flavor):
     session = session_on(flavor, full=True)
     table_map = written_with(
         session,

@@ -1,11 +1,8 @@
 """Each line of values.jsonl is a column, a literal, and the value that must reach the user."""
 
 import json
-from pathlib import Path
 
-CASES = [json.loads(line) for line in Path(__file__).with_name("values.jsonl").read_bytes().splitlines()]
-# The cases name one of the servers that have the same types.
-LIKE = {"mysql-8.0": "mysql-8.4", "mysql-9": "mysql-8.4"}
+from tests.binlog.session import value_cases
 
 
 def comparable(case, value, session):
@@ -17,7 +14,7 @@ def comparable(case, value, session):
 
 def test_every_case_is_right_through_tail_and_through_a_body(any_session, new_project, broker):
     session, flavor = any_session, any_session.server.flavor
-    cases = {case["name"]: case for case in CASES if LIKE.get(flavor, flavor) in case["servers"]}
+    cases = value_cases(flavor)
     table = f"{session.database}.t"
     project = new_project(mysql=session.server, rabbitmq=broker)
     for number, name in enumerate(cases):

@@ -8,7 +8,7 @@ import pytest
 
 from cdc.errors import UnreadableEventError
 from cdc.schema import audit, catalog
-from cdc.schema.sql import definitions
+from cdc.schema.sql import ddl
 from tests.binlog.session import SqlSession
 from tests.schema.support import column_names, follow, open_history, source_of
 
@@ -42,7 +42,7 @@ class Scene:
 
 @pytest.fixture
 def scene(mysql, cleanup, tmp_path, monkeypatch):
-    monkeypatch.setattr(definitions, "_parse_redefinition", lambda *_: None)
+    monkeypatch.setattr(ddl, "_parse_redefinition", lambda *_: None)
     session = SqlSession(mysql)
     cleanup.callback(session.close)
     return Scene(session, cleanup.enter_context(source_of(mysql)), tmp_path)

@@ -5,7 +5,7 @@ A case is a paragraph that opens with its title. It starts in an empty database 
     -- on: mysql-9 mariadb-10.11     after the title: the servers that have this syntax
     -- client: gbk                   after the title: the connection's character set
     -- effects: t altered, * dropped after a statement: exactly its effects
-    -- catalog                       after a statement: its text need not settle the shape
+    -- catalog                       after a statement: its text need not settle the schema
     -- undone                        after a statement: the columns before it follow from those after it
     -- fails                         after a statement: the server refuses it
 """

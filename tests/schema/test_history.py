@@ -1,4 +1,4 @@
-"""Where a History takes its shapes from, and what it stores."""
+"""Where a History takes its schemas from, and what it stores."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -268,7 +268,7 @@ def test_history_from_before_the_oldest_log_is_pruned_and_a_reset_log_is_not_mis
     assert scene.columns(scene.open(start, recording=False)) == ["id", "renamed", "b", "c"]
 
 
-def test_shapes_carry_over_a_failover(scene, mysql_flavor, cleanup):
+def test_schemas_carry_over_a_failover(scene, mysql_flavor, cleanup):
     history, _ = scene.record("ALTER TABLE t DROP a, ADD b INT")
     promoted = cleanup.enter_context(source_of(mysql_flavor("mysql-8.0")))
     start, pattern = promoted.end(), f"{scene.database}.*"

@@ -82,7 +82,7 @@ def test_with_no_stored_history_the_creation_is_found_in_the_log(audited, run, d
     assert rows_of(audited.tail(start)) == ROWS
 
 
-def test_an_unknown_shape_stops_with_a_position_that_works(audited, run):
+def test_an_unknown_schema_stops_with_a_position_that_works(audited, run):
     start = run("SET sql_log_bin = 0; ALTER TABLE t ADD b INT")
     run("INSERT INTO t VALUES (1, 2, 3); ALTER TABLE t DROP a; INSERT INTO t VALUES (4, 5)")
 
@@ -145,7 +145,7 @@ def test_removing_a_column_that_a_listener_uses_stops_until_the_listener_is_fixe
     assert texts(broker.take("prices", 2)) == ["10", "20"]
 
 
-def test_changes_that_are_not_itemised_are_logged_and_counted(audited, broker, mysql, run):
+def test_changes_that_are_not_row_logged_are_logged_and_counted(audited, broker, mysql, run):
     daemon = audited.start()
     rows = mysql.write("rows.tsv", "8\t8\n")
     run(

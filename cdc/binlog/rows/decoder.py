@@ -8,7 +8,7 @@ from threading import Lock
 from typing import ClassVar, NamedTuple, Self
 
 from cdc.binlog.compression import inflate
-from cdc.binlog.events import ByteCursor, MalformedError
+from cdc.binlog.events import TYPE_AT, ByteCursor, MalformedError
 from cdc.binlog.rows import stepwise
 from cdc.binlog.rows.fields import field_of
 from cdc.binlog.rows.json import print_documents
@@ -108,7 +108,7 @@ class RowDecoder:
         have their values only after `finish`.
         """
         try:
-            head, start, layout = self._shortcuts[event[4]]
+            head, start, layout = self._shortcuts[event[TYPE_AT]]
             if event[_HEAD:start] == head and (read := layout.unrolled):
                 return read(event, start, end)
         except DAMAGE:
@@ -131,7 +131,7 @@ class RowDecoder:
 
     def _decode(self, event: bytes, end: int) -> list[Row]:
         cursor = ByteCursor(event, 0, end)
-        code = cursor.take(_HEAD)[4]
+        code = cursor.take(_HEAD)[TYPE_AT]
         if code not in _KINDS:
             raise MalformedError(f"it has the event type {code}, which cdc does not know")
         kind = _KINDS[code]
@@ -152,11 +152,14 @@ class RowDecoder:
         if count != len(self._slots):
             raise MalformedError(f"it has {count} columns and its table map has {len(self._slots)}")
         size = (count + 7) // 8
-        key = cursor.take(size * kind.images), kind.has_value_options
+        present = cursor.take(size * kind.images)  # a bitmap of columns for each image
+        key = present, kind.has_value_options
         if key not in self._layouts:
             if len(self._layouts) >= _MOST_LAYOUTS:
                 del self._layouts[min(self._layouts, key=lambda key: self._layouts[key].images_read)]
-            bitmaps = [int.from_bytes(key[0][at : at + size], "little") for at in range(0, len(key[0]), size)]
+            bitmaps = [
+                int.from_bytes(present[at : at + size], "little") for at in range(0, len(present), size)
+            ]
             self._layouts[key] = _Layout(tuple(map(self._image, bitmaps)))
         return self._layouts[key]
 

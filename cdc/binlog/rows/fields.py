@@ -48,7 +48,7 @@ def field_of(logged: LoggedColumn, column: Column, mariadb: bool) -> Field:
     wire = logged.wire
     convert: Convert
     if wire in _INTEGER_WIDTHS:
-        return _integer(_INTEGER_WIDTHS[wire], signed=not (column.unsigned or column.zerofill))
+        return _integer(_INTEGER_WIDTHS[wire], signed=not column.is_unsigned)
     if wire in _TEMPORALS:
         # The table map has no digits for the old formats.
         width, read = _TEMPORALS[wire](logged.size or column.length or 0)

@@ -77,8 +77,7 @@ def _server_id_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigEr
 
 
 def _filter_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError]:
-    row = log_status(source.database, source.server)
-    only, ignored = (set(filter(None, (names or "").split(","))) for names in row[2:4])
+    _, only, ignored = log_status(source.database, source.server)
     for database in sorted({pattern.database for each in pipeline.listeners for pattern in each.table}):
         if "*" not in database and (database not in only if only else database in ignored):
             fix = (

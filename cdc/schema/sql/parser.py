@@ -8,22 +8,12 @@ import re
 from collections.abc import Iterator
 
 from cdc.binlog.statement import Statement
-from cdc.schema.operations import (
-    EVERY_DATABASE,
-    Alter,
-    Dialect,
-    Operation,
-    Rename,
-    Truncate,
-    UnknownChange,
-    Write,
-    is_idle,
-)
+from cdc.schema.operations import Alter, Dialect, Operation, Rename, Truncate, UnknownChange, Write, is_idle
 from cdc.schema.schema_state import Scope
 from cdc.schema.sql.columns import SessionSettings
 from cdc.schema.sql.ddl import parse_ddl
 from cdc.schema.sql.tokens import TokenCursor, tokenize
-from cdc.schema.table import Name, UncertainDdlError
+from cdc.schema.table import EVERY_DATABASE, Name, UncertainDdlError
 
 _DML_HEAD = 4096  # characters in which the targets are looked for: the rest can be megabytes of values
 _DML = ("INSERT ", "REPLACE ", "UPDATE ", "DELETE ", "LOAD ", "WITH ")
@@ -67,7 +57,7 @@ class Parser:
         return []
 
     def outline(self, statement: Statement) -> list[Operation]:
-        """Enough to undo its changes to shapes, which spares reading the columns of a new table."""
+        """Enough to undo its changes to schemas, which spares reading the columns of a new table."""
         start, words = self._opening(statement.sql)
         if not _DDL.match(words):
             return []

@@ -102,7 +102,7 @@ def _unquoted(text: str, escapes: bool) -> str:
 
 
 class TokenCursor:
-    """Reads tokens from left to right. What is not as expected raises Uncertain."""
+    """Reads tokens from left to right. What is not as expected raises UncertainDdlError."""
 
     def __init__(self, tokens: Sequence[Token], qualify: Callable[[str | None, str | None], Name]) -> None:
         self._tokens = tokens
