@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cdc.demo import edge, narrator
+from cdc.demo import narrator, scenes
 from cdc.errors import CdcError
 from cdc.sandbox.server import accepts_connections
 from tests.support.waiting import wait_until
@@ -29,8 +29,8 @@ def test_the_demo_passes_its_checks_and_leaves_nothing_behind(project):
 
 
 def test_without_nginx_the_demo_says_how_to_get_it(monkeypatch, capsys):
-    monkeypatch.setattr(edge, "find_nginx", lambda: None)
-    edge.serve_from_the_edge(SimpleNamespace(tell=narrator.Narrator()))
+    monkeypatch.setattr(scenes, "find_nginx", lambda: None)
+    scenes.serve_from_the_edge(SimpleNamespace(tell=narrator.Narrator()))
     assert "apt-get install nginx-light libnginx-mod-http-lua" in capsys.readouterr().out
 
 
