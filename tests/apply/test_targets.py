@@ -1,5 +1,6 @@
 """The contract that every target keeps. A new kind of target adds itself to `DESTINATIONS`."""
 
+import fcntl
 import json
 import threading
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import pytest
 from cdc.apply.views.sync import sync
 from cdc.apply.views.verify import Verification
 from tests.apply.redis_groups import cluster, cluster_node
+from tests.support.waiting import wait_until
 
 ODD_KEYS = [
     "all",
@@ -32,7 +34,6 @@ class Destination(NamedTuple):
     keys: str  # of the view's section
     empty: object  # a function that takes everything away behind the view's back
     name_of: object = lambda entry: json.loads(entry)["name"]  # the row's `name`, from a stored entry
-    locks: bool = False  # it keeps other workers waiting while one is paused
 
 
 def one_redis(request, project):
@@ -62,9 +63,7 @@ def folder_of_pages(request, project):
         for path in project.path.glob("pages/[!.]*"):
             path.unlink()
 
-    return Destination(
-        'file = "../pages/{id}.html"\ntemplate = "../page.html"', empty, bytes.decode, locks=True
-    )
+    return Destination('file = "../pages/{id}.html"\ntemplate = "../page.html"', empty, bytes.decode)
 
 
 DESTINATIONS = [one_redis, redis_cluster, search_index, folder_of_pages]
@@ -94,20 +93,29 @@ class Items:
         return {key: self.destination.name_of(entry) for key, entry in self.view.target.fetch(keys).items()}
 
     def refresh_with_a_pause(self, key, meanwhile):
-        """One worker reads the key, and writes only after `meanwhile` has run in another."""
+        """One worker reads the key, and writes only after `meanwhile` has ended or met its lock."""
         slow, others = self.open_view(), []
-        read = slow.entries
+        read, flock, locked_out = slow.entries, fcntl.flock, threading.Event()
+
+        def flock_and_tell(*arguments):
+            try:
+                flock(*arguments)
+            except BlockingIOError:
+                locked_out.set()
+                raise
 
         def read_and_pause(*arguments):
             entries = read(*arguments)
             if not others:
                 others.append(threading.Thread(target=meanwhile))
                 others[0].start()
-                others[0].join(0.3 if self.destination.locks else None)
+                wait_until(lambda: locked_out.is_set() or not others[0].is_alive())
             return entries
 
         slow.entries = read_and_pause
-        assert slow.refresh([key]) == {}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(fcntl, "flock", flock_and_tell)
+            assert slow.refresh([key]) == {}
         others[0].join()
 
 
