@@ -1,11 +1,14 @@
 """The daemon is stopped, killed or doubled, or loses its state."""
 
 import json
+import resource
+import signal
 
 import pytest
 
 from tests.faults.numbers import refusal
-from tests.support.waiting import wait_until
+from tests.support.stages import Stages
+from tests.support.waiting import wait_for_value, wait_until
 
 
 def test_killed_right_after_the_very_first_start(numbers):
@@ -32,20 +35,34 @@ def test_killed_between_publish_and_confirm(numbers, broker, proxy):
 
 
 def test_killed_in_the_middle_of_a_transaction(numbers, broker):
+    stop = Stages(numbers.project).stop_at("published")
     daemon = numbers.project.start()
-    numbers.write(rows=60_000)
-    wait_until(lambda: broker.depth("numbers"))
+    numbers.write(rows=12_000)
+    sent = stop.wait()
+    assert sent < len(numbers.written)
+    wait_for_value(lambda: broker.depth("numbers"), sent)
     daemon.kill()
     numbers.project.start()
-    numbers.assert_none_is_lost()
+    assert numbers.receive_all() == numbers.written[:sent] + numbers.written
 
 
-def test_a_half_written_checkpoint_is_not_read(numbers):
-    numbers.project.start().kill()
-    numbers.project.write(f"state/{numbers.project.name}/.checkpoint.new", '{"format": 1, "cr')
-    numbers.write(2)
-    numbers.project.start()
-    numbers.assert_each_arrives_once()
+def test_killed_in_the_middle_of_writing_the_checkpoint(numbers):
+    project, torn_bytes = numbers.project, 40
+    # The kernel then ends the process at a write that passes its limit on a file's size.
+    project.listeners("import signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)", "limit.py")
+    daemon = project.start()
+    numbers.write()
+    numbers.wait_for_checkpoint_at_end()
+    before = numbers.checkpoint()
+    resource.prlimit(daemon.pid, resource.RLIMIT_CORE, (0, 0))
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (torn_bytes, torn_bytes))
+    numbers.write(rows=2)
+    assert daemon.wait() == -signal.SIGXFSZ
+    assert torn_bytes in [file.stat().st_size for file in (project.path / "state" / project.name).iterdir()]
+    assert numbers.checkpoint() == before
+    project.start()
+    assert numbers.receive_all() == [1, 2, 3, 2, 3, 4]
+    numbers.wait_for_checkpoint_at_end()
 
 
 def test_a_clean_stop_under_load_repeats_nothing(numbers, broker):

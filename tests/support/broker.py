@@ -112,6 +112,21 @@ class Broker:
                     raise
                 return None
 
+    def wait_until_consumed(self):
+        """Waits until cdc's own queues, but for the dead letters, are empty, and all is acknowledged."""
+
+        def is_consumed():
+            for queue in self.queues():
+                if queue.startswith("cdc.") and not queue.endswith((".dead", ".lock")):
+                    assert not self.depth(queue), f"{queue} is not empty"
+            # A channel's count is exact, and a quorum queue's is seconds old.
+            channels = self.server.ctl("list_channels", "vhost", "messages_unacknowledged").splitlines()
+            counts = [int(line.split()[1]) for line in channels if line.startswith(self.vhost)]
+            assert not any(counts), f"{sum(counts)} messages are unacknowledged"
+            return True
+
+        wait_until(is_consumed)
+
     def take(self, queue, count=1, timeout=60):
         """Waits for `count` messages and removes exactly those."""
 
