@@ -1,0 +1,47 @@
+"""The released commits, and their real code in place of today's."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tests.support.project import REPOSITORY
+
+
+class Release(NamedTuple):
+    commit: str
+    backfilled: tuple = ()  # the kinds of target that the changelog says an upgrade backfills once
+
+
+RELEASES = [
+    # Format 1 everywhere.
+    Release("1489f7aa9d1e9fb9a423a410ec8ebb83355f940a", backfilled=("redis", "folder")),
+    # Claims, and Redis marks of format 2.
+    Release("43eaabf7b842f86a3b14077ef8669bd9c51fd646"),
+]
+
+
+class ReleasedCode:
+    def __init__(self, release, folder):
+        self.backfilled = release.backfilled
+        archive = subprocess.run(
+            ["git", "archive", release.commit, "cdc"], cwd=REPOSITORY, capture_output=True
+        )
+        assert archive.returncode == 0, (
+            f"The released commit {release.commit} cannot be read: {archive.stderr.decode().strip()}\n"
+            "These tests need a clone with its whole history. In a shallow one, run `git fetch --unshallow`."
+        )
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        self._python = ["env", f"PYTHONPATH={folder}", sys.executable]
+        # Else today's code could stand in unnoticed, and every test would pass.
+        where = [*self._python, "-c", "import cdc; print(cdc.__file__)"]
+        assert subprocess.check_output(where, cwd=folder.parent, text=True).startswith(str(folder))
+
+    @contextmanager
+    def installed_in(self, project):
+        """Inside, the project's commands are this release's."""
+        today, project.command = project.command, [*self._python, "-m", "cdc"]
+        try:
+            yield
+        finally:
+            project.command = today
