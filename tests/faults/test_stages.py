@@ -186,10 +186,8 @@ def test_a_link_cut_at_applied_brings_the_batch_again_with_no_restart(gauges, pr
     project.listeners(CONSUMER, "logbook.py")
     stop = gauges.stages.stop_at("applied", times=2)
     daemon = gauges.start(LISTENER)
-    # The stop keeps its count through a reload.
-    project.listeners(f'[listener.more]\ntable = "{gauges.table}"\nqueue = "more"\nformat = "json"', "more")
-    daemon.signal(signal.SIGHUP)
-    wait_until(lambda: broker.depth("more") is not None and daemon.is_ready())
+    daemon.signal(signal.SIGHUP)  # the stop keeps its count through a reload
+    daemon.wait_for_log("reloaded")
     gauges.measure("Rhine")
     assert stop.wait() == 2
     gauges.wait_for_checkpoint()
