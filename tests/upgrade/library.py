@@ -62,6 +62,8 @@ class Library:
             httpx.Client(base_url=opensearch.url, trust_env=False, verify=False, timeout=60)
         )
         cleanup.callback(self._search.delete, f"/{database}_*")
+        # In an index that cdc did not create, it must still know the release's documents as its own.
+        self._search.put(f"/{database}_notice").raise_for_status()
         self.canal_port = free_port()
         self.execute(TABLES)
         for name, columns, target in [

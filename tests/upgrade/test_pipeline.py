@@ -24,18 +24,19 @@ def leave_filled_targets_and_dead_letters(library, project, broker):
     library.execute("""
         INSERT INTO author VALUES (1, 'Austen'), (2, 'Bell'), (3, '鲁迅');
         INSERT INTO book VALUES (1, 'Emma', 1, '1815'), (2, 'Jane Eyre', 2, '1847'), (3, '呐喊', 3, '1923'),
-                                (4, 'Sanditon', 1, '1817'), (5, 'Lady Susan', 1, '1871');
-        INSERT INTO notice VALUES (1, 'Closed on Monday')
+                                (4, 'Sanditon', 1, '1817'), (5, 'Lady Susan', 1, '1871')
     """)
     closed = project.write("till-is-closed", "")
     daemon = project.start()
     broker.wait_until_consumed()
     library.execute("""
         INSERT INTO book VALUES (6, 'The Watsons', 1, 'unknown');
+        INSERT INTO notice VALUES (1, 'Closed on Monday');
         INSERT INTO fine VALUES (1, 1.00, '2027-02-01'), (2, 2.00, '2027-02-01')
     """)
     wait_for_value(lambda: broker.depth(f"cdc.{project.name}.dead"), 3)
     wait_until(lambda: all(6 in library.entries()[target] for target in ("redis", "folder")))
+    wait_until(lambda: library.documents("notice"))
     assert daemon.stop() == 0
     closed.unlink()
 

@@ -10,7 +10,8 @@ def test_each_row_comes_once_with_the_columns_it_was_written_with(
     release, project, mysql, database, broker, state_table
 ):
     table = f"{database}.bird"
-    mysql.execute(f"CREATE TABLE {table} (id INT PRIMARY KEY, name TEXT)")
+    # Unlogged, as if its log were purged: else cdc could work the columns out with no stored history.
+    mysql.execute(f"SET sql_log_bin = 0; CREATE TABLE {table} (id INT PRIMARY KEY, name TEXT)")
     if state_table:
         mysql.execute(STATE_GRANTS)
         project.configure(state_table=state_table)
@@ -25,11 +26,10 @@ def test_each_row_comes_once_with_the_columns_it_was_written_with(
         """)
         received = broker.take("birds", 2)
         assert daemon.stop() == 0
-    # After this, only the stored history knows the name and labels of `ring`.
     mysql.execute(f"""
         INSERT INTO {table} VALUES (3, 'blue', 'rook');
-        ALTER TABLE {table} DROP ring, ADD grams INT;
-        INSERT INTO {table} VALUES (4, 'swift', 40)
+        ALTER TABLE {table} DROP ring, DROP name, ADD grams INT;
+        INSERT INTO {table} VALUES (4, 40)
     """)
 
     daemon = project.start()
@@ -38,7 +38,7 @@ def test_each_row_comes_once_with_the_columns_it_was_written_with(
         {"id": 1, "name": "wren"},
         {"id": 2, "ring": "red", "name": "kite"},
         {"id": 3, "ring": "blue", "name": "rook"},
-        {"id": 4, "name": "swift", "grams": 40},
+        {"id": 4, "grams": 40},
     ]
     assert daemon.get("/status.json").json()["errors"] == []
     assert daemon.stop() == 0
