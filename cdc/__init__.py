@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cdc.apply.python.signals import Reject, Retry
+    from cdc.apply.python.errors import Reject, Retry
     from cdc.apply.python.spec import consumer
     from cdc.listeners.python.change import Change
     from cdc.listeners.python.listener import Message, listener
@@ -16,8 +16,8 @@ _MODULES = {
     "Change": "cdc.listeners.python.change",
     "Message": "cdc.listeners.python.listener",
     "listener": "cdc.listeners.python.listener",
-    "Reject": "cdc.apply.python.signals",
-    "Retry": "cdc.apply.python.signals",
+    "Reject": "cdc.apply.python.errors",
+    "Retry": "cdc.apply.python.errors",
     "consumer": "cdc.apply.python.spec",
 }
 

@@ -1,25 +1,19 @@
-"""Reads every listener file into one pipeline."""
+"""Reads cdc.toml into settings, and every listener file into one pipeline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from cdc.apply.kinds import consumer_model, view_model
-from cdc.canal.spec import CanalSpec
+from cdc.backends import BACKENDS, model_for
 from cdc.config.declarations import ConsumerSpec, Declaration, ListenerSpec, Origin, Pipeline
 from cdc.config.model import read_toml, suggestion, validate
-from cdc.config.settings import Settings
+from cdc.config.settings import Settings, read_settings, settings_model
 from cdc.errors import ConfigError
 from cdc.listeners.python.plugins import Declared, forget_files, import_plugin, installed_plugins, run_file
+from cdc.transport import choice
 
-# For each kind of section, the model that its keys call for.
-_KINDS: dict[str, Callable[[dict[str, Any]], type[Declaration]]] = {
-    "listener": lambda keys: ListenerSpec,
-    "view": view_model,
-    "consumer": consumer_model,
-    "canal": lambda keys: CanalSpec,
-}
+_KINDS = ("listener", "view", "consumer", "canal")
+SETTINGS_MODEL = settings_model([*choice.SECTIONS, *(each.section for each in BACKENDS if each.section)])
 
 
 class _Problems:
@@ -40,6 +34,10 @@ class _Problems:
             raise ConfigError(*self.found.popitem())
         if self.found:
             raise ConfigError("\n".join(f"{text} {hint or ''}".strip() for text, hint in self.found.items()))
+
+
+def load_settings(file: Path | None = None) -> Settings:
+    return read_settings(SETTINGS_MODEL, file)
 
 
 def load_pipeline(settings: Settings) -> Pipeline:
@@ -92,7 +90,8 @@ def _read_toml_file(file: Path, pipeline: str, problems: _Problems) -> Iterator[
             with problems.noting():
                 origin = Origin(pipeline, kind, name, file)
                 origin.check_name()
-                yield validate(_KINDS[kind](keys), keys | {"origin": origin}, file, f"{kind}.{name}")
+                model = ListenerSpec if kind == "listener" else model_for(kind, keys)
+                yield validate(model, keys | {"origin": origin}, file, f"{kind}.{name}")
 
 
 def _run_plugins(files: list[Path], problems: _Problems) -> list[Declared]:

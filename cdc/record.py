@@ -1,6 +1,6 @@
 """What a transport carries."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -8,9 +8,6 @@ MAX_NAME_BYTES = 255  # of a destination's name, a key or a header's name
 
 Headers = tuple[tuple[str, str | int | bool], ...]
 
-# A record with this header asks a view to compare itself with MySQL. The value says why.
-REPAIR_HEADER = "x-cdc-repair"
-FIRST_START = "first start"  # asks only for a fill: capture has just begun to feed the view
 REPLAY_HEADER = "x-cdc-replay"
 
 
@@ -30,3 +27,15 @@ class Record(msgspec.Struct, gc=False):
     id: str  # the same whenever it is sent again
     key: str = ""  # a destination that leads to several readers chooses among them by this
     headers: Headers = ()
+
+
+class Delivery(msgspec.Struct):
+    """A record as a consumer gets it. Another program may have sent it, with no id."""
+
+    queue: str
+    body: bytes
+    id: str | None
+    content_type: str | None
+    headers: dict[str, Any]
+    tag: int  # grows with each that its subscription gives
+    original: Any = None  # what else the transport needs to know of it

@@ -1,43 +1,65 @@
-"""The loop of every consumer: take a batch, act, park what can never succeed, and only then acknowledge.
+"""The loop of every consumer: take a batch, handle it, dead-letter what can never succeed, then acknowledge.
 
-Nothing is ever requeued. A batch stays in hand through an outage, and a process that dies with one in
-hand leaves it to the broker to deliver again.
+Nothing is ever requeued. A batch stays unacknowledged through an outage, and a process that dies with one
+leaves it to the transport to deliver again.
 """
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
 from cdc.apply import metrics
-from cdc.broker.dead_letters import DeadLetter
-from cdc.broker.inbox import Delivery, Subscription
-from cdc.broker.link import Connection
-from cdc.broker.publisher import Publisher
-from cdc.broker.redelivery import subscribe
-from cdc.broker.topology import Topology
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.errors import CdcError, OutageError, Stopped, WorkerFailedError
-from cdc.record import Record
+from cdc.record import Delivery, Record
 from cdc.stages import reach
-from cdc.worker import Worker
+from cdc.transport.base import Publisher, Subscription, Topology, Transport, TransportError
+from cdc.transport.choice import connect
+from cdc.transport.dead_letters import DeadLetter
+from cdc.worker import Backoff, Worker
 
 T = TypeVar("T")
 
 MAX_KEY_BYTES = 4096
 _IDLE_SECONDS = 0.5
 _STANDBY_SECONDS = 1
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.2, 10
+_LONGEST_RETRY_SECONDS = 10
+
+
+class Outlet:
+    """What a consumer itself sends: requests and dead letters. Each call returns once they are confirmed."""
+
+    def __init__(self, transport: Transport, consumer: str, worker: Worker) -> None:
+        self.consumer = consumer
+        self._transport, self._worker = transport, worker
+        self._publisher: Publisher | None = None
+
+    def publish(self, records: Sequence[Record]) -> None:
+        self._publisher = self._publisher or self._transport.publisher()
+        try:
+            self._publisher.publish_and_wait(records)
+        except CdcError:
+            self._publisher = None  # it confirms nothing more
+            raise
+
+    def dead_letter(self, letters: list[DeadLetter]) -> None:
+        if letters:
+            self.publish([letter.as_record(self._transport.pipeline.settings.name) for letter in letters])
+            metrics.DEAD_LETTERS.labels(self.consumer).inc(len(letters))
+            problem = f"Dead-lettered {len(letters)}. The first: {letters[0].summary}"
+            self._worker.report(
+                CdcError(problem, "See `cdc dead list`; fix the cause; then `cdc dead retry`.")
+            )
 
 
 class Batch:
     """Deliveries in their order of arrival. Each is done unless the handler rejects or postpones it."""
 
-    def __init__(self, consumer: str, deliveries: list[Delivery]) -> None:
-        self.consumer = consumer
-        self.deliveries = deliveries
+    def __init__(self, deliveries: list[Delivery], outlet: Outlet) -> None:
+        self.deliveries, self.outlet = deliveries, outlet
         self.dead: list[DeadLetter] = []
         self.postponed: list[Delivery] = []
         self.postponed_by: OutageError | None = None
@@ -58,8 +80,8 @@ class Batch:
         return found
 
     def reject(self, deliveries: Iterable[Delivery], reason: str, summary: str | None = None) -> None:
-        """These can never succeed: park them. If `reason` may quote a row, `summary` is logged instead."""
-        self.dead += [DeadLetter.of(delivery, self.consumer, reason, summary) for delivery in deliveries]
+        """These become dead letters. If `reason` may quote a row, `summary` is logged instead."""
+        self.dead += [DeadLetter.of(each, self.outlet.consumer, reason, summary) for each in deliveries]
 
     def postpone(self, deliveries: Iterable[Delivery], outage: OutageError) -> None:
         """Hand these over again after a pause, while later messages go ahead of them."""
@@ -67,35 +89,32 @@ class Batch:
         self.postponed_by = outage
 
 
-class Consumer(ABC):
-    """Subclass it, and call `run` from the declaration's own."""
+class Handler(ABC):
+    """What one consumer does. It knows nothing of how batches come."""
 
     batch_size = 1000
     linger_seconds = 0.0  # waits this long for a batch to grow
     one_active_worker = False  # for targets with no conditional write
 
     def __init__(self, spec: ConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
-        self.name = spec.name
-        self.queues = spec.input_queues()
-        self.pipeline = pipeline
-        self.worker = worker
-        self.has_consumed = False
-        self._publisher: Publisher | None = None
+        self.name, self.queues = spec.name, spec.input_queues()
+        self.pipeline, self.worker = pipeline, worker
 
     @abstractmethod
     def handle(self, batch: Batch) -> None:
-        """Act on a batch. After an `OutageError` the same deliveries are handed over again."""
+        """After an `OutageError` the same deliveries are handed over again."""
 
-    def tick(self) -> float:
-        """Work that no message asks for. Called between batches; returns the seconds until it is due."""
+    def tick(self, outlet: Outlet) -> float:
+        """Work that no record asks for. Called between batches; returns the seconds until it is due."""
         return _IDLE_SECONDS
 
     def failure_elsewhere(self) -> WorkerFailedError | None:
         """Of work that it does on another thread, to be shown as its own."""
         return None
 
-    def declare(self, topology: Topology) -> None:
-        if (missing := topology.declare(self.queues)) and self.has_consumed:
+    def declare(self, topology: Topology, outlet: Outlet, has_consumed: bool) -> None:
+        """At each new connection."""
+        if (missing := topology.declare(self.queues)) and has_consumed:
             self.report_gap(missing)
 
     def report_gap(self, queues: list[str]) -> None:
@@ -104,91 +123,79 @@ class Consumer(ABC):
             CdcError(problem, "Views repair themselves. For other consumers, use `cdc replay`.")
         )
 
-    def publish(self, messages: Sequence[Record]) -> None:
-        """Returns once the broker has confirmed them."""
-        self._publisher = self._publisher or Publisher(self._link)
-        try:
-            self._publisher.publish_and_wait(messages)
-        except CdcError:
-            self._publisher = None  # it confirms nothing more
-            raise
+    def close(self) -> None:  # noqa: B027
+        """It is not used again."""
 
-    def park(self, letters: list[DeadLetter]) -> None:
-        if letters:
-            self.publish([letter.parked(self.pipeline.settings.name) for letter in letters])
-            metrics.DEAD_LETTERS.labels(self.name).inc(len(letters))
-            problem = f"Parked {len(letters)} as dead letters. The first: {letters[0].summary}"
-            self.worker.report(
-                CdcError(problem, "See `cdc dead list`; mend the cause; then `cdc dead retry`.")
-            )
 
-    def run(self) -> None:
-        """Returns when the job is told to stop."""
-        with suppress(Stopped):
-            self.worker.outlast_outages(self._connect_and_consume)
+def consume(handler: Handler) -> None:
+    """Returns when the handler's worker is told to stop."""
+    with closing(handler), suppress(Stopped):
+        handler.worker.outlast_outages(_Loop(handler).connect_and_consume)
 
-    def _connect_and_consume(self) -> None:
-        with Connection(self.pipeline.settings.rabbitmq, self.worker.name) as self._link:
-            self._publisher = None
-            topology = Topology(self._link, self.pipeline)
-            while self.one_active_worker and not topology.claim(self.name):
-                self.worker.standing_by("another process is this consumer's one active worker")
-                self.worker.sleep(_STANDBY_SECONDS)
-            self.declare(topology)
+
+class _Loop:
+    def __init__(self, handler: Handler) -> None:
+        self._handler, self._worker = handler, handler.worker
+        self._has_consumed = False
+
+    def connect_and_consume(self) -> None:
+        handler, worker = self._handler, self._worker
+        with connect(handler.pipeline, worker.name) as self._transport:
+            self._outlet = Outlet(self._transport, handler.name, worker)
+            while handler.one_active_worker and not self._transport.locks.acquire(handler.name):
+                worker.standing_by("another process is this consumer's one active worker")
+                worker.sleep(_STANDBY_SECONDS)
+            handler.declare(self._transport.topology, self._outlet, self._has_consumed)
             # Twice a batch, so that the next one arrives while this one is worked on.
-            inbox = subscribe(self._link, self.queues, prefetch=2 * self.batch_size)
-            self.has_consumed = True
-            self._consume(inbox)
+            subscription = self._transport.subscribe(handler.queues, prefetch=2 * handler.batch_size)
+            worker.unacknowledged, self._has_consumed = subscription.unacknowledged, True
+            self._consume(subscription)
 
-    def _consume(self, inbox: Subscription) -> None:
-        postponed = _Postponed()
+    def _consume(self, subscription: Subscription) -> None:
+        handler, worker, postponed = self._handler, self._worker, _Postponed()
         tick_at = 0.0
-        while not self.worker.stopping.is_set():
+        while not worker.stopping.is_set():
             if time.monotonic() >= tick_at:
-                pause = self._until_it_works(self.tick)
+                pause = self._until_it_works(partial(handler.tick, self._outlet))
                 tick_at = time.monotonic() + pause
-            if outage := postponed.outage or self.failure_elsewhere():
-                self.worker.waiting(outage)
+            if outage := postponed.outage or handler.failure_elsewhere():
+                worker.waiting(outage)
             else:
-                self.worker.working()
+                worker.working()
             wait = min(_IDLE_SECONDS, min(tick_at, postponed.due_at) - time.monotonic())
-            deliveries = inbox.take(self.batch_size, max(wait, 0))
-            if deliveries and self.linger_seconds:
-                self.worker.sleep(self.linger_seconds)
-                deliveries += inbox.take(self.batch_size - len(deliveries), 0)
+            deliveries = subscription.take(handler.batch_size, max(wait, 0))
+            if deliveries and handler.linger_seconds:
+                worker.sleep(handler.linger_seconds)
+                deliveries += subscription.take(handler.batch_size - len(deliveries), 0)
             if deliveries := deliveries + postponed.take_due():
-                self._settle(inbox, deliveries, postponed)
+                self._settle(subscription, deliveries, postponed)
 
-    def _settle(self, inbox: Subscription, deliveries: list[Delivery], postponed: "_Postponed") -> None:
-        with metrics.BATCH_SECONDS.labels(self.name).time():
+    def _settle(
+        self, subscription: Subscription, deliveries: list[Delivery], postponed: "_Postponed"
+    ) -> None:
+        with metrics.BATCH_SECONDS.labels(self._handler.name).time():
             batch = self._until_it_works(partial(self._attempt, deliveries))
             reach("applied", len(deliveries))
-            self.park(batch.dead)
+            self._outlet.dead_letter(batch.dead)
             postponed.add(batch)
-            if postponed.deliveries:
-                kept = {delivery.tag for delivery in batch.postponed}
-                for delivery in deliveries:
-                    if delivery.tag not in kept:
-                        inbox.acknowledge(delivery, and_earlier=False)
-            else:
-                inbox.acknowledge(max(deliveries, key=lambda delivery: delivery.tag), and_earlier=True)
-        reach("acknowledged", len(deliveries) - len(batch.postponed))
-        metrics.MESSAGES.labels(self.name).inc(len(deliveries) - len(batch.postponed))
+            kept = {delivery.tag for delivery in batch.postponed}
+            subscription.acknowledge([delivery for delivery in deliveries if delivery.tag not in kept])
+        reach("acknowledged", len(deliveries) - len(kept))
+        metrics.MESSAGES.labels(self._handler.name).inc(len(deliveries) - len(kept))
 
     def _until_it_works(self, work: Callable[[], T]) -> T:
-        """With the messages kept: a broker may count each delivery of one, and drop it in the end."""
+        """With the deliveries kept: a transport may count each delivery of one, and drop it in the end."""
 
         def attempt() -> T:
-            if self._link.failure:
-                raise self._link.failure  # the batch, and any claim, now belong to someone else
-            with self.worker.containing_faults():
+            self._transport.check()
+            with self._worker.containing_faults():
                 return work()
 
-        return self.worker.outlast_outages(attempt, lambda server: server != "rabbitmq")
+        return self._worker.outlast_outages(attempt, lambda server: server != TransportError.SERVER)
 
     def _attempt(self, deliveries: list[Delivery]) -> Batch:
-        batch = Batch(self.name, deliveries)
-        self.handle(batch)
+        batch = Batch(deliveries, self._outlet)
+        self._handler.handle(batch)
         return batch
 
 
@@ -199,16 +206,16 @@ class _Postponed:
         self.deliveries: list[Delivery] = []
         self.outage: OutageError | None = None
         self.due_at = float("inf")
-        self._pause = _FIRST_RETRY_SECONDS
+        self._backoff = Backoff(_LONGEST_RETRY_SECONDS)
 
     def add(self, batch: Batch) -> None:
         if batch.postponed and not self.deliveries:
-            self.due_at = time.monotonic() + self._pause
-            self._pause = min(2 * self._pause, _LONGEST_RETRY_SECONDS)
+            self.due_at = time.monotonic() + self._backoff.pause()
         self.deliveries += batch.postponed
         self.outage = batch.postponed_by or self.outage
         if not self.deliveries:
-            self.outage, self._pause = None, _FIRST_RETRY_SECONDS
+            self.outage = None
+            self._backoff.reset()
 
     def take_due(self) -> list[Delivery]:
         if time.monotonic() < self.due_at:

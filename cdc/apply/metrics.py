@@ -10,7 +10,9 @@ BATCH_SECONDS = Histogram(
     ["consumer"],
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30),
 )
-DEAD_LETTERS = Counter("cdc_consumer_dead_letters", "Messages and keys that were parked.", ["consumer"])
-REFILLS = Counter("cdc_view_refills", "Fills and repairs that a view finished by itself.", ["view"])
+DEAD_LETTERS = Counter(
+    "cdc_consumer_dead_letters", "Messages and keys that were dead-lettered.", ["consumer"]
+)
+BACKFILLS = Counter("cdc_view_refills", "Backfills that a view finished by itself.", ["view"])
 DRIFT = Gauge("cdc_view_drift", "Entries that differed from MySQL at the last verify.", ["view", "kind"])
 VERIFIED_AT = Gauge("cdc_view_verified_timestamp_seconds", "When the last verify ended.", ["view"])

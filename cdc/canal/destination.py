@@ -2,27 +2,27 @@
 
 - One subscriber is served: the latest, since an earlier one may be a dead connection of the same client.
 - A delivery is acknowledged to the broker only when its batch is, or when the subscriber's filter drops it.
-- A rollback requeues nothing: its deliveries stay in hand, in order.
+- A rollback requeues nothing: its deliveries stay unacknowledged, in order.
 - Batch ids are never reused. One from before a rollback or an outage is ignored, and its changes come again.
 """
 
 import re
 import threading
 from collections import deque
-from collections.abc import Callable
 from itertools import count
 
-from cdc.broker.inbox import Delivery, Subscription
+from cdc.apply.consume import Outlet
 from cdc.canal.entries import EntryWriter, template_for
 from cdc.canal.event_feed import read_event
 from cdc.canal.spec import CanalSpec
 from cdc.errors import CdcError
+from cdc.record import Delivery
+from cdc.transport.base import Subscription
+from cdc.transport.dead_letters import DeadLetter
 
 MOST_EVENTS = 500  # in a batch
 NO_BATCH = -1
 _FULL_BYTES = 2 << 20
-
-Park = Callable[[Delivery, Exception], None]
 
 
 class Subscriber:
@@ -35,13 +35,13 @@ class Subscriber:
         return not self._patterns or any(pattern.fullmatch(table) for pattern in self._patterns)
 
 
-class Destination:
+class CanalDestination:
     def __init__(self, spec: CanalSpec) -> None:
         self.spec = spec
         self.changed = threading.Condition()
         self.subscribers: list[Subscriber] = []
-        self._inbox: Subscription | None = None
-        self._park: Park = lambda delivery, error: None
+        self._subscription: Subscription | None = None
+        self._outlet: Outlet | None = None
         self._waiting: deque[Delivery] = deque()
         self._out: dict[int, list[Delivery]] = {}
         self._ids = count(1)
@@ -49,19 +49,19 @@ class Destination:
 
     @property
     def is_attached(self) -> bool:
-        return self._inbox is not None
+        return self._subscription is not None
 
-    def attach(self, inbox: Subscription, park: Park) -> None:
+    def attach(self, subscription: Subscription, outlet: Outlet) -> None:
         with self.changed:
-            self._inbox, self._park = inbox, park
+            self._subscription, self._outlet = subscription, outlet
             self.changed.notify_all()
 
     def detach(self) -> None:
-        """The broker takes back what was in hand."""
+        """The broker takes back what is unacknowledged."""
         with self.changed:
             self._rewind()
             self._waiting.clear()
-            self._inbox = None
+            self._subscription = None
 
     def subscribe(self, subscriber: Subscriber, timeout: float) -> None:
         """Waits a while for the broker, so that the first GET finds what is queued."""
@@ -69,7 +69,7 @@ class Destination:
             self._rewind()
             self.subscribers.append(subscriber)
             self.changed.notify_all()
-            self.changed.wait_for(lambda: self._inbox, timeout)
+            self.changed.wait_for(lambda: self._subscription, timeout)
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         with self.changed:
@@ -79,13 +79,13 @@ class Destination:
 
     def get(self, subscriber: Subscriber, most: int, timeout: float) -> tuple[int, list[bytes]]:
         with self.changed:
-            if not (self._inbox and self._serves(subscriber)):
+            if not (self._subscription and self._serves(subscriber)):
                 self.changed.wait(timeout)
                 return NO_BATCH, []
             try:
-                deliveries, entries = self._next_batch(self._inbox, subscriber, most, timeout)
+                deliveries, entries = self._next_batch(self._subscription, subscriber, most, timeout)
             except Exception as error:
-                # Deliveries are unaccounted for, and a later ack would cover them. The job connects again.
+                # Deliveries are unaccounted for. The worker connects again.
                 self.detach()
                 if not isinstance(error, CdcError):
                     raise
@@ -98,12 +98,8 @@ class Destination:
 
     def acknowledge(self, subscriber: Subscriber, batch_id: int) -> None:
         with self.changed:
-            if not (self._inbox and self._serves(subscriber) and batch_id in self._out):
-                return
-            is_oldest = batch_id == next(iter(self._out))
-            deliveries = self._out.pop(batch_id)
-            for delivery in deliveries[-1:] if is_oldest else deliveries:
-                self._inbox.acknowledge(delivery, and_earlier=is_oldest)
+            if self._subscription and self._serves(subscriber) and batch_id in self._out:
+                self._subscription.acknowledge(self._out.pop(batch_id))
 
     def roll_back(self, subscriber: Subscriber) -> None:
         with self.changed:
@@ -119,9 +115,9 @@ class Destination:
         self._writer = EntryWriter()
 
     def _next_batch(
-        self, inbox: Subscription, subscriber: Subscriber, most: int, timeout: float
+        self, subscription: Subscription, subscriber: Subscriber, most: int, timeout: float
     ) -> tuple[list[Delivery], list[bytes]]:
-        self._waiting += inbox.take(MOST_EVENTS, 0 if self._waiting else timeout)
+        self._waiting += subscription.take(MOST_EVENTS, 0 if self._waiting else timeout)
         deliveries: list[Delivery] = []
         entries: list[bytes] = []
         size = 0
@@ -132,7 +128,7 @@ class Destination:
                 entries += written
                 size += sum(map(len, written))
             else:
-                inbox.acknowledge(delivery, and_earlier=False)
+                subscription.acknowledge([delivery])
         return deliveries, entries
 
     def _write(self, delivery: Delivery, subscriber: Subscriber) -> list[bytes]:
@@ -141,5 +137,7 @@ class Destination:
             table = template_for(bytes(event.schema), self.spec.time_zone)
             return self._writer.write(event, table) if subscriber.wants(table.name) else []
         except Exception as error:  # nothing here depends on a server, so it would fail again
-            self._park(delivery, error)
+            assert self._outlet
+            problem = "not an event that the port can read"
+            self._outlet.dead_letter([DeadLetter.of_unreadable(delivery, self.spec.name, problem, error)])
             return []

@@ -16,7 +16,7 @@ import structlog
 from google.protobuf.message import DecodeError
 
 from cdc.canal import protocol
-from cdc.canal.destination import MOST_EVENTS, NO_BATCH, Destination, Subscriber
+from cdc.canal.destination import MOST_EVENTS, NO_BATCH, CanalDestination, Subscriber
 from cdc.canal.protocol import PacketType
 from cdc.canal.spec import CanalSpec
 from cdc.config.address import Address
@@ -49,7 +49,7 @@ class _HangUpError(_RefusedError):
 
 
 class _Subscription(NamedTuple):
-    destination: Destination
+    destination: CanalDestination
     subscriber: Subscriber
 
 
@@ -57,7 +57,7 @@ class ClientSession:
     """One client's connection: the handshake, then one request after another."""
 
     def __init__(
-        self, connection: socket.socket, client: str, destinations: Mapping[str, Destination]
+        self, connection: socket.socket, client: str, destinations: Mapping[str, CanalDestination]
     ) -> None:
         self._socket, self._client, self._destinations = connection, client, destinations
         self._seed = secrets.token_bytes(8)
@@ -210,7 +210,7 @@ _ports: dict[Address, "_Port"] = {}
 
 class _Port:
     def __init__(self, address: Address) -> None:
-        self.destinations: dict[str, Destination] = {}
+        self.destinations: dict[str, CanalDestination] = {}
         self.offers: dict[str, object] = {}  # the latest for each destination
         self._clients: set[socket.socket] = set()
         self._is_closed = False
@@ -252,12 +252,12 @@ class _Port:
 
 
 @contextmanager
-def offering(spec: CanalSpec) -> Iterator[Destination]:
+def offering(spec: CanalSpec) -> Iterator[CanalDestination]:
     """Clients can subscribe to the destination from now until a while after the block ends."""
     offer = object()
     with _lock:
         port = _ports[spec.listen] = _ports.get(spec.listen) or _open(spec)
-        destination = port.destinations.setdefault(spec.name, Destination(spec))
+        destination = port.destinations.setdefault(spec.name, CanalDestination(spec))
         destination.spec, port.offers[spec.name] = spec, offer
     try:
         yield destination

@@ -5,9 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, SecretStr, model_validator
 
 from cdc.config.address import Address
-from cdc.config.declarations import CanalOptions, ConsumerSpec, ListenerSpec, Pipeline, Selection
+from cdc.config.declarations import CanalOptions, ConsumerSpec, ListenerSpec, Selection
 from cdc.config.settings import HostAndPort
-from cdc.worker import Worker
 
 
 class CanalSpec(ConsumerSpec, Selection, CanalOptions):
@@ -33,10 +32,3 @@ class CanalSpec(ConsumerSpec, Selection, CanalOptions):
 
         keys = self.given((*Selection.model_fields, *CanalOptions.model_fields))
         return [self.own_listener(EventFeed, "changes", queue=self.private_queue(), **keys)]
-
-    def run(self, pipeline: Pipeline, worker: Worker) -> None:
-        from cdc.canal.port import offering
-        from cdc.canal.supply import supply
-
-        with offering(self) as destination:
-            supply(destination, pipeline, worker)

@@ -10,7 +10,6 @@ from functools import partial
 from cdc.binlog.source import Source
 from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
-from cdc.broker.dead_letters import DeadLetter
 from cdc.capture import metrics
 from cdc.capture.gaps import Gaps
 from cdc.capture.reader import Reader
@@ -22,6 +21,8 @@ from cdc.listeners.change import Event, RowChange
 from cdc.listeners.filters import operation_filters
 from cdc.listeners.sender import OrderedRecord, Sender, by_event
 from cdc.schema.history import History
+from cdc.transport.backfills import BackfillRequest
+from cdc.transport.dead_letters import DeadLetter
 
 
 class _StandIn(Binding):
@@ -75,7 +76,9 @@ class BrokenFeeds:
                 if (feed := (listener.name, database, table)) in self._broken:
                     self._broken.remove(feed)
                     # A column that is added again holds other values, and no row event says so.
-                    self._gaps.repair(self._gaps.consumers_of([listener]), f"{schema} fits again.")
+                    self._gaps.repair(
+                        self._gaps.consumers_of([listener]), BackfillRequest(f"{schema} fits again.", True)
+                    )
 
     def _judged_by_schema(self, database: str, table: str) -> list[ListenerSpec]:
         # A wildcard also matches a migration's scratch tables, so it is judged by rows alone.
@@ -95,8 +98,8 @@ class BrokenFeeds:
             if event.ids != ids or event.order == order:
                 self._last_letter[feed] = event.ids, event.order
                 letter = self._letter(listener, schema, problem, event)
-                sent.append(OrderedRecord(event.order, letter.parked(listener.origin.pipeline)))
-        metrics.PARKED.inc(len(sent))
+                sent.append(OrderedRecord(event.order, letter.as_record(listener.origin.pipeline)))
+        metrics.DEAD_LETTERS.inc(len(sent))
         return sent
 
     def _letter(

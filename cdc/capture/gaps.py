@@ -7,7 +7,8 @@ from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
 from cdc.config.declarations import ConsumerSpec, ListenerSpec, Pipeline
 from cdc.errors import CdcError, ConfigError
-from cdc.record import REPAIR_HEADER, Destination, Record
+from cdc.record import Record
+from cdc.transport.backfills import BackfillRequest
 from cdc.worker import Worker
 
 _LOG_EVERY_SECONDS = 10
@@ -20,7 +21,7 @@ class Gaps:
         self._fed_by = [
             (each, {it.name for it in pipeline.listeners_feeding(each)}) for each in pipeline.consumers
         ]
-        self._repairs: dict[str, str] = {}
+        self._repairs: dict[str, BackfillRequest] = {}
         self._last_logged: dict[tuple[str, str], float] = {}
 
     def in_changes(
@@ -60,10 +61,10 @@ class Gaps:
             problem = f"The queue `{queue}` was gone and has been declared again; its messages are lost."
             self._report("queue", queue, problem, consumers)
 
-    def repair(self, consumers: Iterable[ConsumerSpec], reason: str) -> None:
+    def repair(self, consumers: Iterable[ConsumerSpec], request: BackfillRequest) -> None:
         for consumer in consumers:
             if queue := consumer.repair_queue():
-                self._repairs[queue] = reason
+                self._repairs[queue] = request
 
     @property
     def has_repairs(self) -> bool:
@@ -72,10 +73,7 @@ class Gaps:
     def take_repairs(self) -> list[Record]:
         """One request for each view, however many gaps there were since the last call."""
         repairs, self._repairs = self._repairs, {}
-        return [
-            Record(Destination(queue), b"", f"repair/{time.time_ns()}", headers=((REPAIR_HEADER, reason),))
-            for queue, reason in repairs.items()
-        ]
+        return [request.as_record(queue) for queue, request in repairs.items()]
 
     def _report(
         self,
@@ -87,7 +85,7 @@ class Gaps:
         **details: object,
     ) -> None:
         metrics.GAPS.labels(cause).inc()
-        self.repair(consumers, problem)
+        self.repair(consumers, BackfillRequest(problem, True))
         # An application that writes in statement format would otherwise fill the log.
         now = time.monotonic()
         self._last_logged = {

@@ -36,8 +36,8 @@ _WAY_ON = (
 )
 
 
-class Destination(Protocol):
-    def send(self, messages: list[Record], commit_micros: int | None) -> None:
+class Output(Protocol):
+    def send(self, records: list[Record], commit_micros: int | None) -> None:
         """May wait, which slows the reader."""
 
     def keep_waiting(self) -> None:
@@ -69,7 +69,7 @@ class Reader:
         history: History,
         start: Checkpoint,
         gaps: Gaps,
-        destination: Destination,
+        output: Output,
         *,
         end: Position | None = None,
         server_id: int | None = None,
@@ -85,7 +85,7 @@ class Reader:
         self.before_each_transaction: Callable[[], None] | None = None
         self._pipeline, self._source, self._history = pipeline, source, history
         self._start, self._end = start, end
-        self._gaps, self._destination = gaps, destination
+        self._gaps, self._output = gaps, output
         self._committed: list[Transaction] = []  # the assembler is past these, and the router is not
         self._committed_bytes = self._counted_rows = 0
         self._stopped_by: Transaction | None = None
@@ -102,7 +102,7 @@ class Reader:
             self._assembler.prepared[xid] = Transaction(
                 str(each.position), each.gtid, b"", b"", [], 0, unread_xid=xid
             )
-        self._visibility = Visibility(source, destination.keep_waiting)
+        self._visibility = Visibility(source, output.keep_waiting)
         self._session = ReplicationSession(source.database, start.position, server_id)
 
     def __enter__(self) -> Self:
@@ -151,7 +151,7 @@ class Reader:
         if self.batch.records:
             if last := self.router.transaction:
                 self._wait_until_readable(last)
-            self._destination.send(self.batch.records, last.commit_micros if last else None)
+            self._output.send(self.batch.records, last.commit_micros if last else None)
             self.batch.clear()
         if rows := self.decoding.rows - self._counted_rows:
             metrics.ROWS.inc(rows)

@@ -1,24 +1,26 @@
-"""`cdc replay`: publishes a past range again. It never writes the daemon's state."""
+"""Publishes a past range again, for `cdc replay` and for a listener's dead letters. It never writes state."""
 
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from cdc.binlog.gtid import parse_gtid
+from cdc.binlog.locate import position_of_gtid, usable_position
 from cdc.binlog.source import Source
-from cdc.broker.link import Connection
-from cdc.broker.topology import Topology
 from cdc.capture.broken_feeds import BrokenFeeds
 from cdc.capture.gaps import Gaps
 from cdc.capture.reader import Reader, open_history
 from cdc.capture.requirements import queues_in_use
 from cdc.capture.window import PublishWindow
 from cdc.config.declarations import Pipeline
-from cdc.errors import FatalError
+from cdc.errors import CdcError, FatalError
 from cdc.mysql.position import Position
 from cdc.record import REPLAY_HEADER, Record
 from cdc.state.checkpoint import Checkpoint, load_checkpoint
 from cdc.state.store import open_store
+from cdc.transport.choice import connect
+from cdc.transport.dead_letters import DeadLetter
 from cdc.worker import Worker
 
 
@@ -38,13 +40,13 @@ class _Tally:
         self.result = Replayed()
         self._window, self._only_id = window, only_id
 
-    def send(self, messages: list[Record], commit_micros: int | None) -> None:
+    def send(self, records: list[Record], commit_micros: int | None) -> None:
         if self._only_id:
             is_wanted = str.startswith if names_transaction(self._only_id) else str.__eq__
-            messages = [message for message in messages if is_wanted(message.id, self._only_id)]
-        self.result.messages.update(message.destination.name for message in messages)
-        if self._window and messages:
-            self._window.send(messages, commit_micros)
+            records = [record for record in records if is_wanted(record.id, self._only_id)]
+        self.result.messages.update(record.destination.name for record in records)
+        if self._window and records:
+            self._window.send(records, commit_micros)
 
     def keep_waiting(self) -> None:
         if self._window:
@@ -72,9 +74,9 @@ def replay(
     with ExitStack() as resources:
         window, gaps = None, Gaps(pipeline, worker)
         if not dry_run:
-            link = resources.enter_context(Connection(settings.rabbitmq, "replay"))
-            created = Topology(link, pipeline).declare()
-            window = PublishWindow(link, worker, settings.name, source.server.identity, {REPLAY_HEADER: True})
+            transport = resources.enter_context(connect(pipeline, "replay"))
+            created = transport.topology.declare()
+            window = PublishWindow(transport, worker, source.server.identity, ((REPLAY_HEADER, True),))
             # The daemon will find such a queue in place, and never know that it was gone.
             gaps.in_queues(queues_in_use(pipeline.listeners, stored).intersection(created) if stored else ())
             if repairs := gaps.take_repairs():
@@ -82,12 +84,12 @@ def replay(
         tally = _Tally(window, only_id)
         reader = resources.enter_context(Reader(pipeline, source, history, checkpoint, gaps, tally, end=end))
         if only_id:
-            # Change by change, as when it was parked; the broker alone judges its size now.
-            reader.batch.limit_bodies(-1, lambda message, *_: message)
+            # Change by change, as when it was dead-lettered; the broker alone judges its size now.
+            reader.batch.limit_bodies(-1, lambda record, *_: record)
         else:
             BrokenFeeds(source, history, gaps, reader).contain(pipeline)
             if window:
-                reader.batch.limit_bodies(settings.rabbitmq.max_message_size, window.park)
+                reader.batch.limit_bodies(transport.max_record_bytes, window.dead_letter)
         try:
             while not (reader.has_ended or (only_id and _has_passed(reader, start))):
                 reader.read(timeout=1)
@@ -111,3 +113,30 @@ def _has_passed(reader: Reader, begin: Position) -> bool:
         and begin < progress.position
         and all(each.position != begin for each in progress.prepared.values())
     )
+
+
+def retry(letter: DeadLetter, pipeline: Pipeline) -> None:
+    """Reads a listener's change again. Only once this has returned may the letter be removed."""
+    listeners = [listener for listener in pipeline.listeners if listener.name == letter.source]
+    if not (listeners and letter.position):
+        raise CdcError(f"There is no listener `{letter.source}` to send it.")
+    with Source(pipeline.settings.mysql) as source:
+        start = _locate(letter, Position.parse(letter.position), source)
+        sent = replay(
+            replace(pipeline, listeners=listeners, consumers=[]),
+            source,
+            start,
+            source.end(),
+            only_id=letter.message_id,
+        )
+    # A corrected consumer may well want none of a transaction's changes.
+    if not (sent.messages or names_transaction(letter.message_id)):
+        raise CdcError(f"`{letter.source}` no longer makes that message.")
+
+
+def _locate(letter: DeadLetter, position: Position, source: Source) -> Position:
+    if letter.server == source.server.identity:
+        return usable_position(source, position)
+    if not letter.gtid:
+        raise CdcError(f"Its change is in the log of another server, {letter.server}.")
+    return position_of_gtid(source, parse_gtid(letter.gtid))

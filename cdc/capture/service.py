@@ -7,9 +7,6 @@ import structlog
 from msgspec.structs import replace
 
 from cdc.binlog.source import Source
-from cdc.broker.link import NOT_FOUND, Connection, Refused
-from cdc.broker.publisher import Undelivered, size_limit_named_by
-from cdc.broker.topology import Topology
 from cdc.capture.broken_feeds import BrokenFeeds
 from cdc.capture.checkpointer import Checkpointer
 from cdc.capture.gaps import Gaps
@@ -28,14 +25,17 @@ from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError, Stopped
 from cdc.mysql.position import Position
 from cdc.mysql.server import Server, ServerChangedError
-from cdc.periodic import Periodic
-from cdc.record import FIRST_START
 from cdc.state.checkpoint import Checkpoint, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
 from cdc.state.store import Store, open_store
-from cdc.worker import Worker
+from cdc.transport.backfills import FIRST_START, BackfillRequest
+from cdc.transport.base import RecordTooLargeError, RefusedError, TransportError, UndeliveredError
+from cdc.transport.choice import connect
+from cdc.worker import Periodic, Worker
 
 log = structlog.get_logger()
+
+CAPTURE = "capture"
 
 _READ_SECONDS = 0.25
 _SAVE_SECONDS = 0.2
@@ -47,12 +47,12 @@ _QUEUES_WATCHED_PER_SECOND = 20
 class Capture:
     """Holds what one attempt learns for the next. To reload, set `wanted`: the lease is kept."""
 
-    def __init__(self, pipeline: Pipeline, worker: Worker) -> None:
-        self.wanted, self.worker = pipeline, worker
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.wanted, self.worker = pipeline, Worker(CAPTURE, lambda worker: self.run())
         self.running: Pipeline | None = None
         self.checkpointer: Checkpointer | None = None
         self.lost_queues: deque[str] = deque()  # until their views have been told
-        self.broker_limit: int | None = None
+        self.size_limit: int | None = None
         # Up to here the broker refused something. Going one transaction at a time finds it, so that a
         # refusal that lasts does not repeat a whole batch to the other queues at every attempt.
         self.careful_until: Position | None = None
@@ -95,12 +95,10 @@ class _Attempt:
                 capture.worker.report(problem)
 
         # Requests go unanswered on a connection that the broker has blocked, so they get their own.
-        self._topology = Topology(
-            resources.enter_context(Connection(settings.rabbitmq, "topology")), pipeline
-        )
+        self._topology = resources.enter_context(connect(pipeline, "topology")).topology
         self._note_what_was_missed(start, self._topology.declare())
-        link = resources.enter_context(Connection(settings.rabbitmq, "capture"))
-        self._window = PublishWindow(link, capture.worker, settings.name, source.server.identity)
+        transport = resources.enter_context(connect(pipeline, "capture"))
+        self._window = PublishWindow(transport, capture.worker, source.server.identity)
         # Else a former leader that wakes would send old changes after its successor's newer ones.
         self._window.before_sending = lease.check
         onwards = replace(
@@ -121,8 +119,8 @@ class _Attempt:
             )
         )
         BrokenFeeds(source, self._history, self._gaps, self._reader).contain(pipeline)
-        largest = capture.broker_limit or settings.rabbitmq.max_message_size
-        self._reader.batch.limit_bodies(largest, self._window.park)
+        largest = capture.size_limit or transport.max_record_bytes
+        self._reader.batch.limit_bodies(largest, self._window.dead_letter)
 
         publisher = self._window.publisher
         saved = self._save_start(store, stored, start)
@@ -186,18 +184,17 @@ class _Attempt:
             self._checkpointer.save(final=True)
 
     def _learn_from(self, outage: OutageError) -> None:
-        if limit := size_limit_named_by(outage):
-            self._capture.broker_limit = limit
-        elif outage.server == "rabbitmq" and not isinstance(outage, Refused | Undelivered):
-            self._capture.broker_limit = None  # it may come back with another
-        lacks_exchange = isinstance(outage, Refused) and outage.code == NOT_FOUND
-        if (lacks_exchange or isinstance(outage, Undelivered)) and not self._capture.careful_until:
+        if isinstance(outage, RecordTooLargeError):
+            self._capture.size_limit = outage.limit
+        elif isinstance(outage, TransportError) and not isinstance(outage, RefusedError):
+            self._capture.size_limit = None  # it may come back with another
+        if isinstance(outage, UndeliveredError) and not self._capture.careful_until:
             doubtful = self._checkpointer.first_unconfirmed()
             self._capture.careful_until = doubtful.position if doubtful else self._reader.position
 
     def _watch_queues(self) -> None:
         # With one of a fanout's queues gone, publishing still succeeds.
-        self._topology.restore_queues(self._capture.lost_queues)
+        self._topology.restore(self._capture.lost_queues)
 
     def _watch_address(self) -> None:
         # After a switchover by DNS, open connections stay with the old server, where nothing more happens.
@@ -224,11 +221,11 @@ class _Attempt:
         pipeline, gaps = self._pipeline, self._gaps
         started = set(start.listeners)
         for consumer in pipeline.consumers:
-            # A fill that another process began before now may have missed a change.
+            # A backfill that another process began before now may have missed a change.
             if not started.issuperset(map(first_start_key, pipeline.listeners_feeding(consumer))):
                 gaps.repair([consumer], FIRST_START)
         if start.views_need_repair:
-            gaps.repair(pipeline.consumers, "The checkpoint was moved.")
+            gaps.repair(pipeline.consumers, BackfillRequest("The checkpoint was moved.", True))
         self._capture.lost_queues += queues_in_use(pipeline.listeners, start).intersection(created)
 
     def _save_start(self, store: Store, stored: Checkpoint | None, start: Checkpoint) -> Checkpoint:

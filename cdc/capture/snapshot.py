@@ -21,7 +21,7 @@ from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.errors import CdcError, OutageError
 from cdc.listeners.binding import Binding, Offer
 from cdc.listeners.change import Event, RowChange
-from cdc.mysql.database import QueryError, quote_name
+from cdc.mysql.database import QueryError, keyset_page, quote_name
 from cdc.mysql.position import Position
 from cdc.schema.history import Effect, History
 from cdc.state.snapshots import SnapshotProgress, next_request
@@ -171,12 +171,11 @@ class _Snapshot:
         ]
         key = [next(each for each in columns if each.name == name) for name in schema.primary_key]
         selected = ", ".join(map(select_expression, columns))
-        order = ", ".join(map(quote_name, schema.primary_key))
-        where = f"WHERE {self._past(key, after_key)}" if after_key else ""
-        found = self._database.query(
-            f"SELECT {selected} FROM {quote_name(schema.database, schema.table)} {where} "
-            f"ORDER BY {order} LIMIT {self._chunk_rows}"
-        )
+        after = list(map(self._literal, key, after_key or ()))
+        page = keyset_page(list(map(quote_name, schema.primary_key)), after, self._chunk_rows)
+        found = self._database.select(
+            f"SELECT {selected} FROM {quote_name(schema.database, schema.table)} WHERE {page}"
+        ).rows()
         row_bytes = sum(len(value or "") for row in found for value in row) // max(len(found), 1)
         self._chunk_rows = max(
             1, min(_CHUNK_BYTES // (row_bytes + 1), self._chunk_rows * 4, _MOST_CHUNK_ROWS)
@@ -186,14 +185,10 @@ class _Snapshot:
             for row in found
         ]
 
-    def _past(self, key: list[Column], values: list[Value]) -> str:
-        """Spelt out column by column: 5.7 uses no index for (a, b) > (x, y)."""
-        column, value = key[0], values[0]
+    def _literal(self, column: Column, value: Value) -> str:
         if column.type == "enum":  # ordered by number, but compared with text as text
             value = column.labels.index(value) + 1 if value in column.labels else 0
-        name, literal = quote_name(column.name), self._database.literal(value)
-        later = f"{name} > {literal}"
-        return f"({later} OR {name} = {literal} AND {self._past(key[1:], values[1:])})" if key[1:] else later
+        return self._database.literal(value)
 
     def _send(self, chunk: _Chunk) -> None:
         binding, progress = chunk.binding, self.progress

@@ -30,8 +30,8 @@ class _Printer:
     def __init__(self, write: Callable[[list[bytes]], None]) -> None:
         self._write = write
 
-    def send(self, messages: list[Record], commit_micros: int | None) -> None:
-        self._write([message.body for message in messages])
+    def send(self, records: list[Record], commit_micros: int | None) -> None:
+        self._write([record.body for record in records])
 
     def keep_waiting(self) -> None:
         pass

@@ -5,70 +5,58 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cdc.broker.dead_letters import DeadLetter
-from cdc.broker.link import Connection
-from cdc.broker.publisher import Publisher
 from cdc.capture import metrics
-from cdc.errors import CdcError, OutageError, Stopped
+from cdc.errors import CdcError, Stopped
 from cdc.listeners.binding import Binding
 from cdc.listeners.change import RowChange
-from cdc.record import Record
+from cdc.record import Headers, Record
 from cdc.stages import reach
+from cdc.transport.base import Transport
+from cdc.transport.dead_letters import DeadLetter
 from cdc.worker import Worker
 
-_WINDOW_MESSAGES = 20_000
+_WINDOW_RECORDS = 20_000
 _WINDOW_BYTES = 8 << 20
-_SILENCE_SECONDS = 5
 _STOP_SECONDS = 5
 _WAKE_SECONDS = 0.2
 
 
 class _InFlight(NamedTuple):
     last_number: int
-    bytes_sent: int  # by this batch and all before it
     sent_at: float
     commit_micros: int | None
 
 
 class PublishWindow:
-    def __init__(
-        self,
-        link: Connection,
-        worker: Worker,
-        pipeline: str,
-        server: str,
-        headers: dict[str, bool] | None = None,
-    ) -> None:
-        self.publisher = Publisher(link, headers, self._on_confirmed)
+    def __init__(self, transport: Transport, worker: Worker, server: str, headers: Headers = ()) -> None:
+        self.publisher = transport.publisher(headers, self._on_confirmed)
         self.before_sending: Callable[[], None] = lambda: None  # raises to forbid it
-        self._worker, self._pipeline, self._server = worker, pipeline, server
+        self._transport, self._worker, self._server = transport, worker, server
         self._in_flight: deque[_InFlight] = deque()
-        self._bytes_sent = self._bytes_confirmed = self._counted = 0
-        self._last_seen = 0, time.monotonic()  # the count of confirms, and when it was last in order
+        self._sizes: deque[int] = deque()  # of the batches that were in flight at the last look
+        self._bytes = self._counted = 0
         self._give_up_at: float | None = None
 
-    def send(self, messages: list[Record], commit_micros: int | None) -> None:
+    def send(self, records: list[Record], commit_micros: int | None) -> None:
         publisher = self.publisher
         self.keep_waiting()
-        while publisher.sent - publisher.confirmed > _WINDOW_MESSAGES or (
-            self._bytes_sent - self._bytes_confirmed > _WINDOW_BYTES
-        ):
-            self._wait_for(publisher.confirmed + 1)
+        while self._is_full():
+            self._wait_for(min(publisher.confirmed + 1, publisher.sent))
         self.before_sending()
-        # Under the lock that confirms arrive under, so that none can come before its batch is listed.
-        with publisher.link.changed:
-            self._bytes_sent += publisher.publish(messages)
-            self._in_flight.append(_InFlight(publisher.sent, self._bytes_sent, time.time(), commit_micros))
-        metrics.PUBLISHED.inc(len(messages))
-        reach("published", len(messages))
+        # Listed first, as its confirm may come before `publish` returns.
+        self._in_flight.append(_InFlight(publisher.sent + len(records), time.time(), commit_micros))
+        self._sizes.append(size := publisher.publish(records))
+        self._bytes += size
+        metrics.PUBLISHED.inc(len(records))
+        reach("published", len(records))
 
     def drain(self) -> None:
         self._wait_for(self.publisher.sent)
 
     def keep_waiting(self) -> None:
-        """Report how the broker is. Once a stop was asked for, allow a few more seconds."""
+        """Report how the transport is. Once a stop was asked for, allow a few more seconds."""
         self.publisher.check()
-        if blockage := self.publisher.blockage() or self._silence():
+        if blockage := self.publisher.blockage():
             self._worker.waiting(blockage)
         else:
             self._worker.working()
@@ -77,35 +65,28 @@ class PublishWindow:
             if time.monotonic() > self._give_up_at:
                 raise Stopped
 
-    def park(self, message: Record, binding: Binding, change: RowChange) -> Record:
+    def dead_letter(self, record: Record, binding: Binding, change: RowChange) -> Record:
         transaction = change.event.transaction
         letter = DeadLetter(
             source=binding.listener.name,
-            reason=f"A message of {len(message.body)} bytes is over the broker's limit.",
-            message_id=message.id,
+            reason=f"A message of {len(record.body)} bytes is over the broker's limit.",
+            message_id=record.id,
             position=transaction.position_text,
             server=self._server,
             gtid=transaction.gtid,
             table=str(binding.schema),
             key=change.key(binding.shown),
         )
-        metrics.PARKED.inc()
-        hint = "Raise max_message_size on the broker and in [rabbitmq], then run `cdc dead retry`."
-        error = CdcError(f"{letter.reason} It is parked as a dead letter.", hint)
+        metrics.DEAD_LETTERS.inc()
+        hint = f"{self._transport.max_record_hint}, then run `cdc dead retry`."
+        error = CdcError(f"{letter.reason} It is dead-lettered.", hint)
         self._worker.report(error, listener=letter.source, position=letter.position)
-        return letter.parked(self._pipeline)
+        return letter.as_record(self._transport.pipeline.settings.name)
 
-    def _silence(self) -> OutageError | None:
-        now, confirmed = time.monotonic(), self.publisher.confirmed
-        if confirmed == self.publisher.sent or confirmed != self._last_seen[0]:
-            self._last_seen = confirmed, now
-        elif now - self._last_seen[1] > _SILENCE_SECONDS:
-            return OutageError(
-                "rabbitmq",
-                f"RabbitMQ at {self.publisher.link.address} has confirmed nothing for {_SILENCE_SECONDS} s.",
-                "Look for a quorum queue that has lost its majority. Publishing resumes by itself.",
-            )
-        return None
+    def _is_full(self) -> bool:
+        while len(self._sizes) > len(self._in_flight):
+            self._bytes -= self._sizes.popleft()
+        return self.publisher.sent - self.publisher.confirmed > _WINDOW_RECORDS or self._bytes > _WINDOW_BYTES
 
     def _wait_for(self, number: int) -> None:
         while not self.publisher.wait(number, _WAKE_SECONDS):
@@ -114,7 +95,6 @@ class PublishWindow:
     def _on_confirmed(self, number: int) -> None:
         while self._in_flight and self._in_flight[0].last_number <= number:
             batch, now = self._in_flight.popleft(), time.time()
-            self._bytes_confirmed = batch.bytes_sent
             metrics.CONFIRMED.inc(batch.last_number - self._counted)
             reach("confirmed", batch.last_number - self._counted)
             self._counted = batch.last_number

@@ -21,7 +21,7 @@ def command() -> int:
       cdc check
       cdc check --config /etc/cdc/cdc.toml
     """
-    from cdc.ops.checks.everything import check_everything
+    from cdc.ops.check import check_everything
 
     counts, heading = Counter[str](), None
     for subject, (level, message, fix) in check_everything(current_settings()):

@@ -6,7 +6,7 @@ from cdc.cli.options import config_option, current_pipeline
 from cdc.errors import CdcError, UsageError
 
 if TYPE_CHECKING:
-    from cdc.broker.dead_letters import DeadLetter
+    from cdc.transport.dead_letters import DeadLetter
 
 _SHOWN_BODY_CHARACTERS = 120
 
@@ -48,12 +48,13 @@ def command(context: click.Context) -> None:
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line, with the whole body.")
 @config_option
 def list_command(ids: tuple[str, ...], source: str | None, as_json: bool) -> None:
-    """Show each with its reason. They stay parked."""
-    from cdc.broker.dead_letters import DeadLetters
+    """Show each with its reason. They are kept."""
+
+    from cdc.transport.choice import connect
 
     count = 0
-    with DeadLetters(current_pipeline()) as parked:
-        for letter in parked.matching(ids, source):
+    with connect(current_pipeline(), "dead letters") as transport, transport.dead_letters() as letters:
+        for letter in letters.matching(ids, source):
             count += 1
             click.echo(_as_json(letter) if as_json else _as_text(letter))
     if not (count or as_json):
@@ -65,29 +66,30 @@ def list_command(ids: tuple[str, ...], source: str | None, as_json: bool) -> Non
 @_source
 @config_option
 def retry_command(ids: tuple[str, ...], source: str | None) -> None:
-    """Send them again: all, unless some are named. One that fails again is parked again."""
-    from cdc.broker.dead_letters import DeadLetters
-    from cdc.capture.retry import retry
+    """Send them again: all, unless some are named. One that fails again is dead-lettered again."""
+    from cdc.capture.replay import retry
+    from cdc.transport.choice import connect
 
     pipeline = current_pipeline()
     sent = kept = 0
-    with DeadLetters(pipeline) as parked:
-        for letter in parked.matching(ids, source):
+    with connect(pipeline, "dead letters") as transport, transport.dead_letters() as letters:
+        for letter in letters.matching(ids, source):
             try:
-                parked.prepare_retry(letter)
-                retry(letter, pipeline, parked.link)
+                if letter.queue:
+                    letters.resend(letter)
+                else:
+                    retry(letter, pipeline)
             except CdcError as error:
-                if parked.link.failure:
-                    raise
+                transport.check()
                 kept += 1
-                click.echo(f"{letter.id} stays parked. {error.message}", err=True)
+                click.echo(f"{letter.id} stays a dead letter. {error.message}", err=True)
             else:
                 sent += 1
-                parked.remove_current()
+                letters.remove(letter)
     click.echo(f"Retried {sent}.")
     if kept:
         raise CdcError(
-            f"{kept} could not be retried.", "Mend the cause, or give them up with `cdc dead drop ID`."
+            f"{kept} could not be retried.", "Fix the cause, or give them up with `cdc dead drop ID`."
         )
 
 
@@ -98,17 +100,18 @@ def retry_command(ids: tuple[str, ...], source: str | None) -> None:
 @config_option
 def drop_command(ids: tuple[str, ...], source: str | None, drops_all: bool) -> None:
     """Delete them for good: those named, those of one --source, or --all."""
-    from cdc.broker.dead_letters import DeadLetters
+
+    from cdc.transport.choice import connect
 
     if not (ids or source or drops_all):
         raise UsageError("No dead letters are named.", "Give their ids, `--source NAME`, or `--all`.")
     if drops_all and ids:
         raise UsageError("--all cannot go with ids.", "Give one or the other.")
     dropped = 0
-    with DeadLetters(current_pipeline()) as parked:
-        for letter in parked.matching(ids, source):
+    with connect(current_pipeline(), "dead letters") as transport, transport.dead_letters() as letters:
+        for letter in letters.matching(ids, source):
             click.echo(_as_text(letter))
-            parked.remove_current()
+            letters.remove(letter)
             dropped += 1
     click.echo(f"Dropped {dropped}.")
 

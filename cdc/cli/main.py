@@ -8,7 +8,7 @@ import click
 
 from cdc.cli.options import config_option
 from cdc.cli.runtime import tune_runtime
-from cdc.cli.text import show_error
+from cdc.cli.terminal import show_error
 from cdc.errors import CdcError, Stopped
 
 # A command's module imports what it needs inside the command, so that help appears at once.

@@ -37,7 +37,7 @@ def config_file() -> Path | None:
 
 def current_settings() -> "Settings":
     """Load the configuration, and set up logs as it says."""
-    from cdc.config.settings import load_settings
+    from cdc.load import load_settings
     from cdc.logs import configure_logs
     from cdc.mysql.database import stop_unfinished_statements
 

@@ -41,7 +41,7 @@ def command(listeners: tuple[str, ...], dry_run: bool, **bounds: str | None) -> 
     """
     from cdc.binlog.source import Source
     from cdc.capture.replay import replay
-    from cdc.cli.progress import progress_bar
+    from cdc.cli.terminal import progress_bar
     from cdc.mysql.position import bytes_between
 
     given = {name: value for name, value in bounds.items() if value is not None}

@@ -20,7 +20,7 @@ from cdc.errors import CdcError
 def command(only: tuple[str, ...]) -> int:
     """Start the daemon.
 
-    The first start begins at the binlog's end and fills views that are empty. SIGHUP reloads the
+    The first start begins at the binlog's end and backfills views that are empty. SIGHUP reloads the
     listeners, and SIGTERM stops it cleanly.
 
     \b
@@ -35,7 +35,7 @@ def command(only: tuple[str, ...]) -> int:
 
     import structlog
 
-    from cdc.config.settings import load_settings
+    from cdc.load import load_settings
     from cdc.logs import is_json
     from cdc.ops.daemon import Daemon
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cdc.cli.options import config_option, current_settings
-from cdc.cli.text import printable
+from cdc.cli.terminal import printable
 
 if TYPE_CHECKING:
     from cdc.ops.status.report import Report
@@ -27,10 +27,10 @@ def command(as_json: bool) -> int:
     """
     import msgspec
 
-    from cdc.ops.status.inquiry import inquire
+    from cdc.ops.status.client import fetch_report
 
     settings = current_settings()
-    report = inquire(settings)
+    report = fetch_report(settings)
     if as_json:
         click.echo(msgspec.json.encode(report))
     else:
@@ -57,7 +57,7 @@ def _print(report: "Report", address: str) -> None:
             (part.name, part.state, f"{part.in_hand:,}", part.waiting_for or "")
             for part in report.daemon.parts
         ]
-        _section(("Part", "State", "In hand", ""), parts)
+        _section(("Part", "State", "Unacknowledged", ""), parts)
     queues = [
         (each.name, "not declared yet", "")
         if each.messages is None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cdc.cli.options import config_option, current_pipeline
-from cdc.cli.text import printable
+from cdc.cli.terminal import printable
 from cdc.cli.views import adopt_option, changes_made, chosen_views, counted, for_each, open_view, rate_option
 from cdc.errors import UsageError
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @adopt_option
 @config_option
 def command(name: str | None, rate: float | None, rebuild: bool, restart: bool, adopt: bool) -> int:
-    """Fill the views from MySQL, while writes go on.
+    """Backfill the views from MySQL, while writes go on.
 
     NAME is one view. Or it is a listener, to which capture then sends its table's present rows.
 
@@ -59,33 +59,35 @@ def command(name: str | None, rate: float | None, rebuild: bool, restart: bool, 
                 click.echo(f"{spec.name}: idle until its table exists")
                 return 0
             view.probe()
-            return 1 if (_rebuild if rebuild else _fill)(view, rate, restart) else 0
+            return 1 if (_rebuild if rebuild else _backfill)(view, rate, restart) else 0
 
     return for_each(chosen_views(pipeline, name, also=listeners), sync_one)
 
 
-def _fill(
+def _backfill(
     view: "View", rate: float | None, restart: bool, on_rejected: "Callable[[Rejected], None] | None" = None
 ) -> int:
     """Returns the number of keys that were refused."""
-    from cdc.apply.views.resume import ResumableSync
-    from cdc.apply.views.sync import left_alone
-    from cdc.cli.progress import progress_bar
+    from cdc.apply.views.backfill import ResumableBackfill, left_alone
+    from cdc.cli.terminal import progress_bar
 
     name, started, refused = view.spec.name, time.monotonic(), 0
-    fill, counts = ResumableSync(view, restart=restart), Counter[str]()
-    if fill.keys_done:
-        click.echo(f"{name}: resuming after {counted(fill.keys_done)}")
-    with progress_bar(name, view.source.keys.estimated_count()) as show, closing(fill.steps(rate)) as steps:
+    backfill, counts = ResumableBackfill(view, restart=restart), Counter[str]()
+    if backfill.keys_done:
+        click.echo(f"{name}: resuming after {counted(backfill.keys_done)}")
+    with (
+        progress_bar(name, view.query.keys.estimated_count()) as show,
+        closing(backfill.steps(rate)) as steps,
+    ):
         for step in steps:
-            show(fill.keys_done)
+            show(backfill.keys_done)
             if on_rejected and step.rejected:
                 on_rejected(step.rejected)
             for key, reason in step.rejected.items():
                 click.echo(f"{name}: refused {printable(key)}: {printable(reason)}")
             refused += len(step.rejected)
             counts += step.counts
-    summary = f"{name}: synced {counted(fill.keys_done - refused)} in {time.monotonic() - started:.1f} s"
+    summary = f"{name}: synced {counted(backfill.keys_done - refused)} in {time.monotonic() - started:.1f} s"
     click.echo(f"{summary}; {changes_made(counts)}" + f"; {refused:,} refused" * bool(refused))
     if counts["foreign"]:
         notice = left_alone(name, counts["foreign"])
@@ -99,7 +101,7 @@ def _rebuild(view: "View", rate: float | None, restart: bool) -> int:
     rebuild = Rebuild(view, restart=restart)
     try:
         with open_view(rebuild.spec, view.pipeline, view.adopts) as new:
-            refused = _fill(new, rate, restart, rebuild.note_rejections)
+            refused = _backfill(new, rate, restart, rebuild.note_rejections)
     except LostDocumentError:
         rebuild.abandon()
         raise
@@ -111,7 +113,7 @@ def _rebuild(view: "View", rate: float | None, restart: bool) -> int:
 
 
 def _send_rows(pipeline: "Pipeline", listener: "ListenerSpec") -> None:
-    from cdc.cli.progress import progress_bar
+    from cdc.cli.terminal import progress_bar
     from cdc.state.snapshots import request_snapshot
 
     with progress_bar(listener.name, None) as show:

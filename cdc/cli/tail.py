@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cdc.cli.options import config_option, current_settings, parsed_position
-from cdc.cli.text import printable
+from cdc.cli.terminal import printable
 from cdc.errors import ConfigError, UsageError
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cdc.cli.options import config_option, current_pipeline
-from cdc.cli.text import printable
+from cdc.cli.terminal import printable
 from cdc.cli.views import adopt_option, changes_made, chosen_views, counted, for_each, open_view, rate_option
 from cdc.errors import UsageError
 
@@ -19,7 +19,7 @@ _VALUE_WIDTH = 100
 
 @click.command()
 @click.argument("name", required=False)
-@click.option("--repair", is_flag=True, help="Mend what differs.")
+@click.option("--repair", is_flag=True, help="Repair what differs.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON lines: each difference, then a summary.")
 @adopt_option
 @rate_option
@@ -32,10 +32,10 @@ def command(name: str | None, repair: bool, adopt: bool, as_json: bool, rate: fl
     \b
     Examples:
       cdc verify                   every view
-      cdc verify search --repair   one view, and mend it
+      cdc verify search --repair   one view, and repair it
     """
     from cdc.apply.views.verify import Verification
-    from cdc.cli.progress import progress_bar
+    from cdc.cli.terminal import progress_bar
 
     if adopt and not repair:
         raise UsageError("--adopt changes the target, so it needs --repair.", "Add --repair.")
@@ -49,16 +49,18 @@ def command(name: str | None, repair: bool, adopt: bool, as_json: bool, rate: fl
                 return 0
             view.probe()
             verification = Verification(view, repair=repair, rate=rate)
-            with progress_bar(spec.name, view.source.keys.estimated_count()) as show:
+            with progress_bar(spec.name, view.query.keys.estimated_count()) as show:
                 for difference in verification.differences(show):
                     printer.difference(spec.name, difference)
         printer.summary(spec.name, verification)
         remaining, foreign = verification.remaining.total(), verification.counts["foreign"]
-        mend = f"cdc verify {spec.name} --repair"
+        command_line = f"cdc verify {spec.name} --repair"
         if remaining > foreign and not repair:
-            click.echo(f"To mend them: {mend}", err=True)
+            click.echo(f"To repair them: {command_line}", err=True)
         if foreign:
-            click.echo(f"To remove the {foreign:,} that the view did not write: {mend} --adopt", err=True)
+            click.echo(
+                f"To remove the {foreign:,} that the view did not write: {command_line} --adopt", err=True
+            )
         return 1 if remaining else 0
 
     return for_each(chosen_views(pipeline, name), verify_one)

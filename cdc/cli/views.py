@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cdc.cli.text import show_error
+from cdc.cli.terminal import show_error
 from cdc.errors import CdcError, UsageError
 
 if TYPE_CHECKING:
@@ -55,11 +55,11 @@ def for_each(specs: list["ViewSpec"], work: Callable[["ViewSpec"], int]) -> int:
 
 
 def open_view(spec: "ViewSpec", pipeline: "Pipeline", adopts: bool) -> "View":
+    from cdc import backends
     from cdc.apply.views.paging import COMMAND_PAGE_BYTES
-    from cdc.apply.views.view import View
 
-    view = View(spec, pipeline, adopts=adopts)
-    view.source.page_size.most_bytes = COMMAND_PAGE_BYTES
+    view = backends.open_view(spec, pipeline, adopts=adopts)
+    view.query.page_size.most_bytes = COMMAND_PAGE_BYTES
     # Once glibc has freed a block this large, it keeps one page's memory for the next.
     bytes(16 * COMMAND_PAGE_BYTES)
     gc.freeze()  # the libraries are loaded. Looking through them for garbage would delay the exit by 50 ms.

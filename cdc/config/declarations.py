@@ -17,7 +17,6 @@ from cdc.config.names import TablePattern as TablePattern
 from cdc.config.settings import Settings
 from cdc.config.template import split_template
 from cdc.errors import ConfigError
-from cdc.worker import Worker
 
 _NAME = re.compile(r"[\w-]{1,64}")
 _PARTS_OF_THE_DAEMON = ("capture", "apply")
@@ -285,20 +284,13 @@ class ConsumerSpec(Declaration):
     def input_queues(self) -> list[str]:
         """Every queue it reads."""
 
-    @abstractmethod
-    def run(self, pipeline: "Pipeline", worker: Worker) -> None:
-        """Work until `job.stopping` is set. After an `OutageError` the daemon calls this again."""
-
     def own_listeners(self) -> list[ListenerSpec]:
         """Listeners that exist only to feed it, and go when it goes."""
         return []
 
     def repair_queue(self) -> str | None:
-        """Where capture says that changes to one of its tables were not itemised, or were lost."""
+        """Where capture says that changes to one of its tables were not row-logged, or were lost."""
         return None
-
-    def probe(self, pipeline: "Pipeline") -> None:
-        """Raise if a server it needs does not answer, or refuses the declaration. Changes nothing."""
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,23 @@
 """`cdc.toml`, overridden by systemd credentials and then by the environment."""
 
+import hmac
 import os
 import re
 import ssl
 import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    ByteSize,
     Field,
     PlainValidator,
     SecretStr,
+    create_model,
     model_validator,
 )
 
@@ -28,15 +30,9 @@ S = TypeVar("S")
 
 _DEFAULT_FILE = Path("cdc.toml")
 _TOP_LEVEL_KEYS = ("name", "listeners", "state_dir", "state_table")
-_EXAMPLE_URLS = {
-    "mysql": "mysql://cdc:secret@127.0.0.1:3306",
-    "rabbitmq": "amqp://guest:guest@127.0.0.1:5672/%2F",
-    "redis": "redis://127.0.0.1:6379/0",
-    "elasticsearch": "http://127.0.0.1:9200",
-}
 
 
-def _url(**default_ports: int) -> PlainValidator:
+def url_with(**default_ports: int) -> PlainValidator:
     return PlainValidator(lambda url: parse_url(url, default_ports))
 
 
@@ -89,8 +85,21 @@ class ServerSettings(Model):
         return context
 
 
-class MySQLSettings(ServerSettings):
-    url: Annotated[Address, _url(mysql=3306, mariadb=3306)]
+class Section(ServerSettings):
+    """A server's section of cdc.toml. Transports and targets bring their own."""
+
+    SECTION: ClassVar[str]
+    EXAMPLE_URL: ClassVar[str]
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+class MySQLSettings(Section):
+    SECTION = "mysql"
+    EXAMPLE_URL = "mysql://cdc:secret@127.0.0.1:3306"
+
+    url: Annotated[Address, url_with(mysql=3306, mariadb=3306)]
     tls: Literal["off", "preferred", "required", "verified"] | None = None
     server_id: int | None = Field(default=None, gt=0, lt=1 << 32)
 
@@ -103,41 +112,18 @@ class MySQLSettings(ServerSettings):
         return self.tls or ("verified" if self.ca_file else "preferred")
 
 
-class RabbitMQSettings(ServerSettings):
-    url: Several[Annotated[Address, _url(amqp=5672, amqps=5671)]] = Field(min_length=1)
-    queue_type: Literal["classic", "quorum"] | None = None
-    max_message_size: ByteSize = Field(default=ByteSize(16 << 20), ge=1024)
-
-    @property
-    def addresses(self) -> list[Address]:
-        return [self._with_password(url) for url in self.url]
-
-
-class RedisSettings(ServerSettings):
-    url: Annotated[Address, _url(redis=6379, rediss=6379)]
-    cluster: bool = False
-    # With sentinels, the URL's host is the name of the master.
-    sentinels: Several[HostAndPort] = ()
-    sentinel_password: SecretStr | None = None
-
-    @property
-    def address(self) -> Address:
-        return self._with_password(self.url)
-
-
-class ElasticsearchSettings(ServerSettings):
-    url: Annotated[Address, _url(http=80, https=443)]
-    api_key: SecretStr | None = None
-
-    @property
-    def address(self) -> Address:
-        return self._with_password(self.url)
-
-
 class HttpSettings(Model):
     listen: HostAndPort = Address("127.0.0.1", 9180)
     token: SecretStr | None = None
     unknown_keys_per_second: float = Field(default=20, gt=0)
+
+    def accepts(self, authorization: str | None) -> bool:
+        """Whether that header has `Bearer` and the token."""
+        scheme, _, given = (authorization or "").partition(" ")
+        if not self.token or scheme.lower() != "bearer":
+            return False
+        # WSGI hands a header's bytes over as Latin-1.
+        return hmac.compare_digest(given.strip().encode("latin-1"), self.token.get_secret_value().encode())
 
 
 class VerifySettings(Model):
@@ -158,9 +144,6 @@ class Settings(Model):
     state_dir: LocalPath = Field(default=Path("state"), validate_default=True)
     state_table: str | None = None
     mysql_section: MySQLSettings | None = Field(default=None, alias="mysql")
-    rabbitmq_section: RabbitMQSettings | None = Field(default=None, alias="rabbitmq")
-    redis_section: RedisSettings | None = Field(default=None, alias="redis")
-    elasticsearch_section: ElasticsearchSettings | None = Field(default=None, alias="elasticsearch")
     http: HttpSettings = Field(default_factory=HttpSettings)
     verify: VerifySettings = Field(default_factory=VerifySettings)
     log: LogSettings = Field(default_factory=LogSettings)
@@ -173,19 +156,17 @@ class Settings(Model):
 
     @property
     def mysql(self) -> MySQLSettings:
-        return _needed(self.mysql_section, "mysql")
+        return self.section(MySQLSettings)
 
-    @property
-    def rabbitmq(self) -> RabbitMQSettings:
-        return _needed(self.rabbitmq_section, "rabbitmq")
-
-    @property
-    def redis(self) -> RedisSettings:
-        return _needed(self.redis_section, "redis")
-
-    @property
-    def elasticsearch(self) -> ElasticsearchSettings:
-        return _needed(self.elasticsearch_section, "elasticsearch")
+    def section(self, kind: type[SectionT]) -> SectionT:
+        name = kind.SECTION
+        if isinstance(section := getattr(self, f"{name}_section"), kind):
+            return section
+        raise ConfigError(
+            f"This command needs [{name}], and the configuration has none.",
+            f'Add [{name}] with url = "{kind.EXAMPLE_URL}" to cdc.toml (`cdc init` writes one), '
+            f"or set CDC_{name.upper()}__URL.",
+        )
 
     @cached_property
     def replica_server_id(self) -> int:
@@ -193,19 +174,16 @@ class Settings(Model):
         return self.mysql.server_id or zlib.crc32(self.name.encode()) | 1 << 31
 
 
-def _needed(section: S | None, name: str) -> S:
-    if section is None:
-        raise ConfigError(
-            f"This command needs [{name}], and the configuration has none.",
-            f'Add [{name}] with url = "{_EXAMPLE_URLS[name]}" to cdc.toml (`cdc init` writes one), '
-            f"or set CDC_{name.upper()}__URL.",
-        )
-    return section
+def settings_model(sections: Iterable[type[Section]]) -> type[Settings]:
+    fields: dict[str, Any] = {
+        f"{each.SECTION}_section": (each | None, Field(default=None, alias=each.SECTION)) for each in sections
+    }
+    return create_model("Settings", __base__=Settings, **fields)
 
 
-def load_settings(file: Path | None = None) -> Settings:
+def read_settings(model: type[Settings], file: Path | None) -> Settings:
     """Without a named file, a missing `cdc.toml` is fine: the environment may say everything."""
-    overrides = _credentials() | _variables()
+    overrides = _credentials() | _variables(model)
     has_file = file or _DEFAULT_FILE.exists()
     if not (has_file or overrides):
         raise ConfigError(
@@ -219,7 +197,7 @@ def load_settings(file: Path | None = None) -> Settings:
     for name, value in overrides.items():
         _set(data, name, value)
     try:
-        return validate(Settings, data, file or _DEFAULT_FILE)
+        return validate(model, data, file or _DEFAULT_FILE)
     except ConfigError as error:
         also = f"These also set keys: {', '.join(overrides)}." if overrides else None
         error.hint = _misplaced(data) or also
@@ -250,13 +228,12 @@ def _credentials() -> dict[str, str]:
         raise ConfigError(f"A credential in {folder} is not UTF-8 text.") from None
 
 
-def _variables() -> dict[str, str]:
+def _variables(model: type[Settings]) -> dict[str, str]:
     # An empty one counts as unset, which is what a template with nothing to fill in leaves behind.
     ours = {name: value for name, value in os.environ.items() if name.startswith("CDC_") and value}
+    sections = "|".join(field.alias for field in model.model_fields.values() if field.alias).upper()
     for name in ours:
-        if slip := re.fullmatch(
-            r"(CDC_(?:MYSQL|RABBITMQ|REDIS|ELASTICSEARCH|HTTP))_(URL|PASSWORD|LISTEN)", name
-        ):
+        if slip := re.fullmatch(rf"(CDC_(?:{sections}|HTTP))_(URL|PASSWORD|LISTEN)", name):
             raise ConfigError(f"{name} sets nothing.", f"Use two underscores: {slip[1]}__{slip[2]}.")
     # Other programs use the prefix too (Kubernetes adds CDC_PORT for a service named cdc).
     return {

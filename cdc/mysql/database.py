@@ -82,6 +82,15 @@ def quote_name(*parts: str) -> str:
     return ".".join(f"`{part.replace('`', '``')}`" for part in parts)
 
 
+def keyset_page(order: Sequence[str], after: Sequence[str], limit: int, offset: int = 0) -> str:
+    """What follows WHERE, for the rows `after` these literals in this order. With none, the first rows."""
+    past = f"{order[0]} IS NOT NULL"
+    # Spelt out column by column: 5.7 uses no index for (a, b) > (x, y).
+    for number, (name, literal) in enumerate(reversed(list(zip(order, after, strict=False)))):
+        past = f"({name} > {literal} OR {name} = {literal} AND {past})" if number else f"{name} > {literal}"
+    return f"{past} ORDER BY {', '.join(order)} LIMIT {limit} OFFSET {offset}"
+
+
 class Database:
     """A connection in autocommit mode and utf8mb4, opened on first use and again after an outage.
 

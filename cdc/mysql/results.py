@@ -3,6 +3,7 @@
 A backfill or `verify` would otherwise spend most of their time there.
 """
 
+import re
 import struct
 import time
 from collections.abc import Callable, Iterator
@@ -13,12 +14,15 @@ from typing import Any, NamedTuple
 
 import pymysql
 from pymysql.connections import MySQLResult
-from pymysql.constants import COMMAND
+from pymysql.constants import COMMAND, FIELD_TYPE
 
 _NULL = b"\xfb"
 _FIRST_SPECIAL_MARK = 0xFE  # the end of the rows, an error, or a huge value
 _SHORT_SIZES = {bytes([size]): size for size in range(_NULL[0])}
 _SIZE_BYTES = {b"\xfc": 2, b"\xfd": 3, b"\xfe": 8}
+INTEGER_TYPES = {getattr(FIELD_TYPE, name) for name in ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")}
+_NUMBER_TYPES = {*INTEGER_TYPES, FIELD_TYPE.NEWDECIMAL, FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE}
+_PADDING = re.compile(rb" 00*(?=[-0-9])")  # even a negative zero has it
 # Of a packet: the length in two parts and, past the sequence number, the first byte.
 read_packet_header = struct.Struct("<HBxB").unpack_from
 
@@ -101,7 +105,8 @@ class _Reading(MySQLResult):
         with_nulls = {index % width for index in nulls}
         for number, (field, (encoding, parse)) in enumerate(zip(self.fields, self.converters, strict=True)):
             kind = field.type_code, bool(encoding), field.length, parse
-            self.columns.append(ResultColumn(values[number::width], number in with_nulls, *kind))
+            column = ResultColumn(values[number::width], number in with_nulls, *kind)
+            self.columns.append(_without_zerofill(column) if column.type in _NUMBER_TYPES else column)
 
     def _payloads(self) -> Iterator[bytes]:
         """Each row's packet. PyMySQL reads any that is special, or not whole in its buffer."""
@@ -123,6 +128,13 @@ class _Reading(MySQLResult):
             received += len(payload) + start
             if received > self._limit.size or time.monotonic() > self._limit.deadline:
                 raise OverrunError
+
+
+def _without_zerofill(column: ResultColumn) -> ResultColumn:
+    # Not by the ZEROFILL flag, which an expression over such a column may lack.
+    if not _PADDING.search(b" " + b" ".join(filter(None, column.raw) if column.has_nulls else column.raw)):
+        return column
+    return column._replace(raw=column.mapped(lambda digits: _PADDING.sub(b" ", b" " + digits)[1:]))
 
 
 def _values(rows: bytes, count: int) -> tuple[list[Any], list[int]]:

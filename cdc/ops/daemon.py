@@ -1,4 +1,4 @@
-"""Starts the parts, swaps them on a reload, and stops them.
+"""Starts the workers, swaps them on a reload, and stops them.
 
 The main thread only takes signals and keeps watch, so nothing that a server does can delay a stop.
 """
@@ -12,17 +12,17 @@ from queue import Empty, SimpleQueue
 
 import structlog
 
-from cdc.capture.service import Capture
+from cdc.capture.service import CAPTURE, Capture
 from cdc.config.settings import Settings
 from cdc.errors import CdcError
 from cdc.load import load_pipeline
 from cdc.logs import configure_logs
-from cdc.ops import admission
+from cdc.ops import preflight
 from cdc.ops.http import HttpPort
-from cdc.ops.parts import CAPTURE, Part, apply_parts, chosen_consumers
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.monitor import Monitor
 from cdc.ops.systemd import Systemd
+from cdc.ops.workers import apply_workers, chosen_consumers
 from cdc.worker import Worker
 
 log = structlog.get_logger()
@@ -38,10 +38,12 @@ class Daemon:
     def __init__(self, settings: Settings, reread: Callable[[], Settings], only: Sequence[str]) -> None:
         self._reread, self._only = reread, only
         self._pipeline = load_pipeline(settings)
-        self._capture = Capture(self._pipeline, Worker(CAPTURE)) if not only or CAPTURE in only else None
-        self._capture_parts = [Part(self._capture.worker, self._capture.run)] if self._capture else []
-        self._apply_parts: list[Part] = []
-        self._worker = Worker("daemon")  # holds the errors of starting and reloading
+        self._capture = Capture(self._pipeline) if not only or CAPTURE in only else None
+        self._capture_workers = [self._capture.worker] if self._capture else []
+        self._apply_workers: list[Worker] = []
+        self._worker = Worker(
+            "daemon", lambda worker: self._conduct()
+        )  # holds the errors of starting and reloading
         self._errors = ErrorLog(settings, only)
         self._monitor = Monitor(self._pipeline, self._capture, self._errors)
         self._http = HttpPort(self._monitor, applies=set(only) != {CAPTURE})
@@ -54,7 +56,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, frame: self._signals.put(number))
         with closing(self._http):
-            Part(self._worker, self._conduct).start(self._fail)
+            self._worker.start(self._fail)
             self._keep_watch()
             self._stop()
         if self._failure:
@@ -74,14 +76,12 @@ class Daemon:
         log.info("stopping")
         self._systemd.stopping()
         self._worker.stopping.set()
-        parts, began = [*self._capture_parts, *self._apply_parts], time.monotonic()
-        for part in parts:
-            part.worker.stopping.set()
-        for part in parts:
-            part.join(
-                began + (_CAPTURE_STOP_SECONDS if part.worker.name == CAPTURE else _CONSUMER_STOP_SECONDS)
-            )
-        self._errors.collect([self._worker, *(part.worker for part in parts)])
+        workers, began = [*self._capture_workers, *self._apply_workers], time.monotonic()
+        for worker in workers:
+            worker.stopping.set()
+        for worker in workers:
+            worker.join(began + (_CAPTURE_STOP_SECONDS if worker.name == CAPTURE else _CONSUMER_STOP_SECONDS))
+        self._errors.collect([self._worker, *workers])
 
     def _fail(self, worker: Worker, error: Exception) -> None:
         if not isinstance(error, CdcError):
@@ -108,40 +108,40 @@ class Daemon:
 
     def _start(self) -> None:
         pipeline = self._pipeline
-        is_first = self._capture is not None and admission.has_never_started(pipeline.settings)
+        is_first = self._capture is not None and preflight.has_never_started(pipeline.settings)
         if is_first:
-            admission.admit_first_start(pipeline, chosen_consumers(pipeline, self._only))
+            preflight.admit_first_start(pipeline, chosen_consumers(pipeline, self._only))
             log.info("first start: beginning at the binlog's end", pipeline=pipeline.settings.name)
-        self._apply_parts = apply_parts(pipeline, self._only, are_probed=is_first)
+        self._apply_workers = apply_workers(pipeline, self._only, are_probed=is_first)
         self._show_workers()
         self._http.serve(pipeline)
         # Capture goes first: it tells a lost queue from a new one, and fixes where views start.
-        self._launch(self._capture_parts)
-        self._launch(self._apply_parts)
+        self._launch(self._capture_workers)
+        self._launch(self._apply_workers)
 
     def _reload(self) -> None:
         log.info("reloading")
         try:
             pipeline = load_pipeline(self._reread())
             consumers = chosen_consumers(pipeline, self._only)
-            admission.admit_reload(self._pipeline, pipeline, consumers, captures=self._capture is not None)
+            preflight.admit_reload(self._pipeline, pipeline, consumers, captures=self._capture is not None)
             self._http.serve(pipeline)
         except Exception as error:
             self._refuse_reload(error)
             return
         configure_logs(pipeline.settings.log.level, pipeline.settings.log.format)
-        old_parts, deadline = self._apply_parts, time.monotonic() + _RELOAD_STEP_SECONDS
-        for part in old_parts:
-            part.worker.stopping.set()
-        for part in old_parts:
-            part.join(deadline)
+        old_workers, deadline = self._apply_workers, time.monotonic() + _RELOAD_STEP_SECONDS
+        for worker in old_workers:
+            worker.stopping.set()
+        for worker in old_workers:
+            worker.join(deadline)
         if capture := self._capture:
             # Capture changes over by itself, under the lease that it holds, so no standby steps in.
             capture.wanted = pipeline
             self._wait(lambda: capture.running is pipeline or capture.worker.state != "working")
-        self._pipeline, self._apply_parts = pipeline, apply_parts(pipeline, self._only, are_probed=False)
-        self._launch(self._apply_parts, _RELOAD_STEP_SECONDS)
-        self._errors.collect([part.worker for part in old_parts])
+        self._pipeline, self._apply_workers = pipeline, apply_workers(pipeline, self._only, are_probed=False)
+        self._launch(self._apply_workers, _RELOAD_STEP_SECONDS)
+        self._errors.collect(old_workers)
         self._monitor.reload_failed = False
         self._show_workers()
         log.info("reloaded", listeners=len(pipeline.listeners), consumers=len(pipeline.consumers))
@@ -154,21 +154,19 @@ class Daemon:
         else:
             self._worker.report(CdcError(refusal), exc_info=error)
 
-    def _launch(self, parts: list[Part], seconds: float = float("inf")) -> None:
+    def _launch(self, workers: list[Worker], seconds: float = float("inf")) -> None:
         self._worker.sleep(0)
-        for part in parts:
-            part.start(self._fail)
-        self._wait(lambda: all(part.worker.state != "starting" for part in parts), seconds)
+        for worker in workers:
+            worker.start(self._fail)
+        self._wait(lambda: all(worker.state != "starting" for worker in workers), seconds)
 
     def _wait(self, done: Callable[[], bool], seconds: float = _RELOAD_STEP_SECONDS) -> None:
         deadline = time.monotonic() + seconds
         while not done() and time.monotonic() < deadline:
             self._worker.sleep(0.01)
-            for part in self._apply_parts:
-                if not part.has_started:
-                    part.worker.beat()  # it waits for capture, whose own beats count
+            for worker in self._apply_workers:
+                if not worker.has_started:
+                    worker.beat()  # it waits for capture, whose own beats count
 
     def _show_workers(self) -> None:
-        self._monitor.show(
-            self._pipeline, [part.worker for part in (*self._capture_parts, *self._apply_parts)]
-        )
+        self._monitor.show(self._pipeline, [*self._capture_workers, *self._apply_workers])

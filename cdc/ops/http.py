@@ -11,15 +11,14 @@ import falcon
 import msgspec
 from waitress.server import create_server
 
-from cdc.apply.redis.route import add_view_route
-from cdc.apply.search.manager import add_manager_routes
+from cdc.backends import BACKENDS
 from cdc.config.address import Address
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
-from cdc.ops.parts import are_ready
 from cdc.ops.status import metrics
-from cdc.ops.status.layout import layout
 from cdc.ops.status.monitor import Monitor
+from cdc.ops.status.report import layout
+from cdc.ops.workers import are_ready
 
 App: TypeAlias = "falcon.App[falcon.Request, falcon.Response]"
 
@@ -48,9 +47,8 @@ class HttpPort:
         for path in _PAGE_FILES:
             app.add_route(path, own, suffix="page")
         with ExitStack() as resources:
-            if self._applies:
-                add_manager_routes(app, pipeline)
-                add_view_route(app, pipeline, resources)
+            for backend in BACKENDS if self._applies else ():
+                backend.add_routes(app, pipeline, resources)
             was_open, self._app = self._app is not None, app
             if not was_open:
                 self._listen(pipeline.settings.http.listen)

@@ -15,7 +15,6 @@ import filelock
 from cdc.config.settings import Settings
 from cdc.errors import OutageError
 from cdc.mysql.database import Arguments, Database
-from cdc.periodic import Periodic
 from cdc.state.store import (
     FILE_MODE,
     create_private_folder,
@@ -24,6 +23,7 @@ from cdc.state.store import (
     restrict_to_owner,
     state_folder,
 )
+from cdc.worker import Periodic
 
 LEASE_SECONDS = 8
 

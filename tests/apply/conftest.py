@@ -5,10 +5,9 @@ import httpx
 import pytest
 import redis
 
+from cdc import backends
 from cdc.apply.views.spec import views_of
-from cdc.apply.views.view import View
-from cdc.config.settings import load_settings
-from cdc.load import load_pipeline
+from cdc.load import load_pipeline, load_settings
 from tests.apply.catalogue import Catalogue
 
 
@@ -19,7 +18,9 @@ def open_view(project, cleanup):
     def open_view(name=None, **options):
         pipeline = load_pipeline(load_settings(project.path / "cdc.toml"))
         views = views_of(pipeline)
-        return cleanup.enter_context(View(views[name or next(iter(views))], pipeline, **options))
+        return cleanup.enter_context(
+            backends.open_view(views[name or next(iter(views))], pipeline, **options)
+        )
 
     return open_view
 

@@ -6,11 +6,12 @@ from contextlib import ExitStack, closing
 import pytest
 import tomli_w
 
+from cdc.apply.search.checks import check_search
+from cdc.apply.views.checks import check_view
 from cdc.apply.views.compare import compare
-from cdc.config.settings import load_settings
-from cdc.load import load_pipeline
-from cdc.ops.checks.targets import check_search
-from cdc.ops.checks.views import check_view
+from cdc.apply.views.paging import KeyPage
+from cdc.backends import open_view
+from cdc.load import load_pipeline, load_settings
 from tests.apply.catalogue import document
 
 
@@ -50,7 +51,7 @@ class Indexed(ExitStack):
         with closing(self.open_view()) as view:
             assert view.refresh(keys) == {}
         with closing(self.open_view()) as view:
-            assert compare(view, keys).differences == {}
+            assert compare(view, KeyPage(keys)).differences == {}
         return [document(self.search, self.index, key) for key in keys]
 
     def matching(self, query):
@@ -66,7 +67,8 @@ class Indexed(ExitStack):
     def findings(self, level="problem"):
         """What `cdc check` says of the view and its index, each with its fix."""
         pipeline = load_pipeline(load_settings(self.project.path / "cdc.toml"))
-        found = [*check_view(pipeline.consumers[0], pipeline), *check_search(pipeline)]
+        with open_view(pipeline.consumers[0], pipeline) as view:
+            found = [*check_view(view), *check_search(pipeline)]
         assert all(each.fix for each in found if each.level == "problem")
         return [f"{each.message} {each.fix}" for each in found if each.level == level]
 

@@ -4,13 +4,13 @@ import signal
 
 import pytest
 
-from cdc.apply.schedule import Rounds
 from cdc.apply.views import paging, query
+from cdc.apply.views.backfill import backfill
 from cdc.apply.views.query import QueryFailedError
-from cdc.apply.views.sync import sync
-from cdc.periodic import Periodic
+from cdc.ops.schedule import Rounds
 from cdc.sandbox import Redis
 from cdc.state.store import FolderStore
+from cdc.worker import Periodic
 from tests.apply.catalogue import wait_for_json
 from tests.apply.dead import count_dead_letters, take_dead_letters
 from tests.apply.redis_groups import client_of
@@ -287,7 +287,7 @@ def test_slow_pages_shrink_and_an_abandoned_query_is_stopped(
     assert list(rejected) == ["50"]
     assert "takes more than 3 s" in rejected["50"]
     assert len(cache.keys("s:*")) == 99
-    assert view.source.page_size.keys < 50
+    assert view.query.page_size.keys < 50
     wait_for_value(lambda: running(server, table), [])
 
 
@@ -315,8 +315,8 @@ def test_a_view_larger_than_redis_is_filled_once(catalogue, project, broker, cle
     catalogue(2000).declare_view(f'{CACHED}\nttl = "1h"', "REPEAT('x', 20000) AS text")
     view, cache = open_view(), client_of(server)
     assert view.target.loss()
-    view.target.note_refill()
-    wait_until(lambda: list(sync(view, remove_extras=False)) and not cache.keys("cdc:filled:*"))
+    view.target.note_backfill()
+    wait_until(lambda: list(backfill(view, remove_extras=False)) and not cache.keys("cdc:filled:*"))
     assert view.target.loss() is None
     cache.flushall()
     assert view.target.loss()

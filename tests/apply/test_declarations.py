@@ -122,8 +122,8 @@ def test_a_first_start_with_a_wrong_query_exits_with_one_error(catalogue, projec
 def test_loading_the_shop_imports_no_client_library():
     script = """if True:
         import sys
-        import cdc.apply.search.manager, cdc.apply.schedule
-        from cdc.config.settings import load_settings
+        import cdc.apply.search.manager, cdc.ops.schedule
+        from cdc.load import load_settings
         from cdc.load import load_pipeline
         assert len(load_pipeline(load_settings()).consumers) == 3
         print(*{"redis", "httpx", "sqlglot", "pyjson5", "numpy"}.intersection(sys.modules), end="")

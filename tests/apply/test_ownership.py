@@ -5,8 +5,7 @@ import zlib
 
 import pytest
 
-from cdc.config.settings import load_settings
-from cdc.load import load_pipeline
+from cdc.load import load_pipeline, load_settings
 from cdc.sandbox import Redis
 from tests.apply.catalogue import count
 from tests.apply.redis_groups import client_of

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from cdc.apply.views import paging
+from cdc.apply.views.paging import KeyPage
 from cdc.apply.views.sql import Query
 from tests.binlog.session import SqlSession
 
@@ -55,7 +56,8 @@ def view_of(project, database, redis_server, open_view):
 
 
 def rows_by_key(source, keys):
-    return {key: rows for found in source.read(keys) for key, rows in found.by_key(found.rows()).items()}
+    page = keys if isinstance(keys, KeyPage) else KeyPage(keys)
+    return {key: rows for found in source.read(page) for key, rows in found.by_key(found.rows()).items()}
 
 
 def test_each_form_of_query_gives_each_key_the_rows_spelt_exactly_like_it(mysql, database, view_of):
@@ -68,8 +70,8 @@ def test_each_form_of_query_gives_each_key_the_rows_spelt_exactly_like_it(mysql,
     """)
     keys = ["a", "b", "A", "a ", "B", "none"]
     for query, takes_many in QUERIES.items():
-        source = view_of(query).source
-        assert source.query.takes_many == takes_many, query
+        source = view_of(query).query
+        assert source.sql.takes_many == takes_many, query
         found = rows_by_key(source, keys)
         for key in keys:
             plain = query.format(t=f"{database}.exact").partition(";")[0]
@@ -84,7 +86,7 @@ def test_a_page_is_read_as_a_range_only_on_the_keys_own_column(mysql, database, 
     """)
     for column, is_range in (("t.k", True), ("n.k", False)):
         joined = f"{{t}} JOIN {database}.numbered n USING (k)"
-        source = view_of(f"SELECT n.k FROM {joined} WHERE {column} = :k").source
+        source = view_of(f"SELECT n.k FROM {joined} WHERE {column} = :k").query
         (page,) = source.keys.walk()
         assert ("BETWEEN" in source.statements(page)[0]) == is_range
         assert rows_by_key(source, page) == {key: [{"k": int(key)}] for key in ("10", "2", "9")}
@@ -95,7 +97,7 @@ def test_neighbouring_ids_of_19_digits_stay_apart(mysql, database, view_of, colu
     first = 1_148_477_873_158_365_001
     mysql.execute(f"CREATE TABLE {database}.t (k {column} PRIMARY KEY, n INT)")
     mysql.execute(f"INSERT INTO {database}.t VALUES ({first}, 1), ({first + 1}, 2), ({first + 2}, 3)")
-    source = view_of("SELECT n FROM {t} WHERE k = :k").source
+    source = view_of("SELECT n FROM {t} WHERE k = :k").query
     assert rows_by_key(source, [str(first), str(first + 2)]) == {
         str(first): [{"n": 1}],
         str(first + 2): [{"n": 3}],
@@ -124,8 +126,8 @@ def test_the_walk_visits_each_key_once_across_pages(
         monkeypatch.setattr(paging, limit, 2)
     rows = ", ".join(f"({value})" for value in values.split(","))
     mysql.execute(f"CREATE TABLE {database}.t (k {column}); INSERT INTO {database}.t VALUES {rows}")
-    source = view_of("SELECT 1 AS one FROM {t} WHERE k = :k").source
-    assert sorted(key for page in source.keys.walk() for key in page) == sorted(keys)
+    source = view_of("SELECT 1 AS one FROM {t} WHERE k = :k").query
+    assert sorted(key for page in source.keys.walk() for key in page.keys) == sorted(keys)
     assert all(rows_by_key(source, keys).values())
     assert all(all(rows_by_key(source, page).values()) for page in source.keys.walk())
 
@@ -139,7 +141,7 @@ def test_values_keep_their_types_and_decimals_their_digits(mysql, database, view
             '2027-01-02 08:00:00', x'00ff', NULL)
     """)
     view = view_of("SELECT * FROM {t} WHERE k = :k")
-    assert rows_by_key(view.source, ["1"])["1"][0]["d"] == Decimal("1234567890123456789012.50")
+    assert rows_by_key(view.query, ["1"])["1"][0]["d"] == Decimal("1234567890123456789012.50")
     view.refresh(["1"])
     assert cache.get("v:1") == (
         '[{"k":1,"d":1234567890123456789012.50,"f":0.1,"b":5,"j":{"a":[1]},'
@@ -217,5 +219,5 @@ def test_a_probe_does_not_scan_the_table_for_a_join(catalogue, cache, open_view)
     )
     view = open_view()
     view.probe()
-    counts = view.source.database.query("SHOW SESSION STATUS LIKE 'Handler_read%next'")
+    counts = view.query.database.query("SHOW SESSION STATUS LIKE 'Handler_read%next'")
     assert sum(int(count) for _, count in counts) < 2000

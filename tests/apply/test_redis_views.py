@@ -3,7 +3,7 @@
 import pytest
 
 from cdc.apply.redis.read_through import read_through
-from cdc.apply.views.sync import sync
+from cdc.apply.views.backfill import backfill
 from cdc.errors import CdcError
 from cdc.sandbox import free_port
 
@@ -51,11 +51,11 @@ def test_a_ttl_is_set_and_goes_when_it_is_taken_out_of_the_view(catalogue, cache
     view.refresh(["1"])
     assert 3000 < cache.ttl("p:1") <= 3600
     view.target.loss()
-    view.target.note_refill()
+    view.target.note_backfill()
 
     shop.declare_view('redis = "p:{id}"')
     view = open_view()
-    assert view.target.loss().leaves_extras
+    assert view.target.loss().removes_extras
     view.refresh(["1"])
     assert cache.ttl("p:1") == -1
 
@@ -66,7 +66,7 @@ def test_an_on_demand_view_is_filled_by_readers_and_emptied_by_changes(
     shop = catalogue()
     shop.declare_view('redis = "p:{id}"\nshape = "row"\non_demand = true\nttl = 60', "name")
     view = open_view()
-    list(sync(view, remove_extras=False))
+    list(backfill(view, remove_extras=False))
     assert entries_in(cache) == []
     assert read_through(view, "1").value == b'{"name":"product 1"}'
     assert cache.get("p:1") == '{"name":"product 1"}'
@@ -81,7 +81,7 @@ def test_emptying_an_on_demand_view_deletes_nothing_of_others(catalogue, cache, 
     view = open_view()
     read_through(view, "1")
     cache.mset({"p:2": '{"old":1}', "p:404": '{"theirs":1}'})
-    (step,) = sync(view, remove_extras=True)
+    (step,) = backfill(view, remove_extras=True)
     assert step.counts == {"written": 1, "removed": 1, "foreign": 1}
     assert cache.mget("p:1", "p:2", "p:404") == [None, '{"name":"product 2"}', '{"theirs":1}']
 
@@ -154,7 +154,7 @@ def test_an_adoption_takes_only_what_could_be_the_views(catalogue, cache, open_v
     cache.mset(others | {"b[1]:gone": '{"id":9}', b"b[1]:\xff": "{}"})
     cache.hset("b[1]:hash", "a", "b")
     cache.rpush("b[1]:Acme", "a list where the view's string belongs")
-    list(sync(open_view("brand", adopts=True), remove_extras=True))
+    list(backfill(open_view("brand", adopts=True), remove_extras=True))
     assert cache.mget("b[1]:gone", "b[1]:Acme", b"b[1]:\xff") == [None, '{"id":1}', "{}"]
     assert cache.mget(others) == list(others.values())
     assert cache.hgetall("b[1]:hash") == {"a": "b"}
@@ -163,7 +163,7 @@ def test_an_adoption_takes_only_what_could_be_the_views(catalogue, cache, open_v
 def test_an_adoption_removes_a_number_that_is_spelt_as_no_row_spells_it(catalogue, cache, open_view):
     catalogue(1).declare_view('redis = "p:{id}"')
     cache.mset({"p:01": "[{}]", "p:index": "[{}]"})
-    list(sync(open_view(adopts=True), remove_extras=True))
+    list(backfill(open_view(adopts=True), remove_extras=True))
     assert entries_in(cache) == ["p:1", "p:index"]
 
 

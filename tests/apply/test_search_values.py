@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cdc.apply.views.sync import sync
+from cdc.apply.views.backfill import backfill
 from cdc.errors import ConfigError
 from tests.apply.catalogue import document
 from tests.support.waiting import wait_for_value, wait_until
@@ -344,7 +344,7 @@ def test_an_index_that_an_earlier_release_filled_is_filled_again_if_that_changes
     search.put(f"/{index}/_doc/1", json={"x": "2024-10-27T08:30:00.000Z"}).raise_for_status()
     assert bool(view.target.loss()) == is_refilled
     if is_refilled:
-        view.target.note_refill()
-        list(sync(view, remove_extras=False))
+        view.target.note_backfill()
+        list(backfill(view, remove_extras=False))
         assert document(search, index, 1) == {"x": FIRST}
     assert open_view().target.loss() is None

@@ -8,10 +8,10 @@ import re
 import httpx
 import pytest
 
-from cdc.apply.views.sync import sync
+from cdc.apply.views.backfill import backfill
+from cdc.apply.views.checks import check_view
 from cdc.apply.views.verify import Verification
 from cdc.errors import ConfigError
-from cdc.ops.checks.views import check_view
 from cdc.sandbox import OpenSearch
 from tests.apply.catalogue import count
 from tests.apply.test_search_views import forwarding_to
@@ -48,8 +48,8 @@ def posing_as(version, search, index, mapping_type):
 def fill_and_verify(shop, view, search, index):
     view.probe()
     assert view.target.loss()
-    view.target.note_refill()
-    list(sync(view, remove_extras=False))
+    view.target.note_backfill()
+    list(backfill(view, remove_extras=False))
     shop.execute("DELETE FROM product WHERE id = 1")
     assert [(each.key, each.repaired) for each in Verification(view, repair=True).differences()] == [
         ("1", True)
@@ -121,7 +121,7 @@ def test_a_server_that_gives_no_uuid(catalogue, project, search, index, http_tar
     assert view.target.loss() is None
     search.delete(f"/{index}").raise_for_status()
     assert view.target.loss()
-    assert not [each for each in check_view(view.spec, view.pipeline) if each.level == "problem"]
+    assert not [each for each in check_view(view) if each.level == "problem"]
 
 
 # The action of each request, and whether the cluster's privileges or the index's decide on it.
@@ -187,7 +187,7 @@ def test_an_account_without_opensearchs_composite_operations_is_told_of_them(
     project.use(elasticsearch=http_target)
     catalogue().declare_view(f'index = "{index}"')
     view = open_view()
-    (problem,) = (each for each in check_view(view.spec, view.pipeline) if each.level == "problem")
+    (problem,) = (each for each in check_view(view) if each.level == "problem")
     assert "cluster_composite_ops" in problem.fix
     with pytest.raises(ConfigError) as refusal:
         view.refresh(["1"])

@@ -9,9 +9,10 @@ import httpx
 import pytest
 
 from cdc.apply.search import target as target_module
-from cdc.apply.search.attributes import attributes_in
 from cdc.apply.search.dates import date_writer
+from cdc.apply.search.documents import attributes_in
 from cdc.apply.views.compare import compare
+from cdc.apply.views.paging import KeyPage
 from cdc.errors import ConfigError, OutageError
 from tests.apply.catalogue import count, document
 from tests.support.http_target import HttpTarget, Reply
@@ -110,7 +111,7 @@ def test_dates_are_written_as_an_existing_mapping_wants_them(catalogue, search, 
     view = open_view()
     assert view.refresh(["1"]) == {}
     assert document(search, index, 1) == expected
-    assert compare(open_view(), ["1"]) == ({}, ["1"])
+    assert compare(open_view(), KeyPage(["1"])) == ({}, ["1"])
     search.post(f"/{index}/_refresh")
     request = {"size": 0, "aggs": {name: {"max": {"field": name}} for name in fields}}
     understood = search.post(f"/{index}/_search", json=request).json()["aggregations"]
@@ -135,7 +136,7 @@ def test_a_time_is_put_in_its_format_or_left_to_the_server(pattern, value, writt
 def test_a_document_that_is_only_spelt_differently_is_no_difference(catalogue, search, index, open_view):
     catalogue().declare_view(f'index = "{index}"')
     search.put(f"/{index}/_doc/1", json={"price": 9.5, "name": "product 1"}).raise_for_status()
-    assert compare(open_view(), ["1"]) == ({}, ["1"])
+    assert compare(open_view(), KeyPage(["1"])) == ({}, ["1"])
 
 
 @pytest.mark.parametrize("source", [rb'{"name":"half \ud83d"}', b'{/* old */"name":"a"}'])
@@ -147,10 +148,10 @@ def test_a_stored_document_that_is_not_valid_json_is_stale_and_hides_no_other(
     view.refresh(keys[:-1])
     headers = {"Content-Type": "application/json"}
     search.put(f"/{index}/_doc/2", content=source, headers=headers).raise_for_status()
-    differences = compare(view, keys).differences
+    differences = compare(view, KeyPage(keys)).differences
     assert {key: each.kind for key, each in differences.items()} == {"2": "stale", "5": "missing"}
     view.refresh(differences)
-    assert not compare(view, keys).differences
+    assert not compare(view, KeyPage(keys)).differences
 
 
 def test_items_answered_429_are_sent_again_alone(catalogue, project, search, index, http_target, open_view):
@@ -208,7 +209,7 @@ def test_only_text_that_spells_a_long_becomes_a_number_whatever_its_neighbours(
     shop.execute("UPDATE product SET name = IF(id = 1, '1148477873158365001', '-3')")
     shop.mysql.execute(f"UPDATE {shop.database}.product SET name = %s WHERE id = 2", [odd])
     shop.declare_view(f'index = "{index}"\nnumbers = ["name"]', "name")
-    entries = open_view().entries(["1", "2", "3"], {})
+    entries = open_view().entries(KeyPage(["1", "2", "3"]), {})
     assert [json.loads(entries[key])["name"] for key in "123"] == [
         1148477873158365001,
         12 if odd == "12" else odd,
@@ -225,7 +226,7 @@ def test_attributes_are_added_or_take_their_columns_place(catalogue, index, open
         UPDATE product SET spec = ELT(id, '{{"a.b": 1}}', NULL, '[1]', '{{"a.b": 1}}')
     """)
     shop.declare_view(f'index = "{index}"\nattributes = {{ {field} = "spec" }}', "spec, id")
-    entries = open_view().entries(["1", "2", "3", "4"], {})
+    entries = open_view().entries(KeyPage(["1", "2", "3", "4"]), {})
     good = {"spec": '{"a.b": 1}' if kind == "TEXT" else {"a.b": 1}} | {field: {"a_b": "1"}}
     assert list(map(json.loads, entries.values())) == [
         good | {"id": 1},
@@ -256,7 +257,7 @@ def test_a_key_with_two_rows_is_refused_alone(catalogue, index, open_view):
         query = "SELECT tag FROM shop.tag WHERE product_id = :product_id"
     """)
     rejected = {}
-    assert open_view().entries(["1", "2", "3"], rejected) == {"1": b'{"tag":"a"}', "3": None}
+    assert open_view().entries(KeyPage(["1", "2", "3"]), rejected) == {"1": b'{"tag":"a"}', "3": None}
     assert rejected == {"2": "the query gave 2 rows, and a document is one"}
 
 

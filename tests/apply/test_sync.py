@@ -8,8 +8,8 @@ import time
 import pytest
 
 from cdc.apply.search.rebuild import Rebuild
-from cdc.apply.views.sync import sync
-from cdc.apply.views.table_keys import Span
+from cdc.apply.views.backfill import backfill
+from cdc.apply.views.paging import KeyPage, KeyRange
 from tests.apply.catalogue import count, document
 from tests.apply.test_search_views import forwarding_to
 from tests.support.waiting import wait_for_value, wait_until
@@ -56,7 +56,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_the_result(catalogue, project
 def test_the_rate_is_a_limit(catalogue, cache, open_view):
     catalogue(30).declare_view('redis = "p:{id}"')
     started = time.monotonic()
-    assert sum(len(step.keys) for step in sync(open_view(), remove_extras=False, rate=40)) == 30
+    assert sum(len(step.keys) for step in backfill(open_view(), remove_extras=False, rate=40)) == 30
     assert time.monotonic() - started >= 0.5  # the last 10 wait for the 20 before them
 
 
@@ -165,16 +165,16 @@ def test_an_empty_index_is_sent_only_the_keys_that_have_rows(catalogue, search, 
         index = "{index}"
         query = "SELECT name FROM shop.product WHERE id = :id AND brand_id = 1"
     """)
-    steps = list(sync(open_view(), remove_extras=True))
-    assert sum(step.size for step in steps) == products
+    steps = list(backfill(open_view(), remove_extras=True))
+    assert sum(step.page.size for step in steps) == products
     assert steps[-1].resume_after == str(products)
     assert count(search, index) == (products + 1) // 2
-    spans = sum(step.size for step in steps if isinstance(step.keys, Span))
+    spans = sum(step.page.size for step in steps if not step.page.is_listed)
     assert spans >= min(products // 100 * 100, 400)
     assert deletions(search, index) == (products - spans) // 2
 
     shop.execute("UPDATE product SET brand_id = 2 WHERE id = 51")
-    list(sync(open_view(), remove_extras=False))
+    list(backfill(open_view(), remove_extras=False))
     assert document(search, index, 51) is None
 
 
@@ -188,13 +188,17 @@ def test_keys_that_repeat_are_counted_once_in_an_empty_index(catalogue, search, 
         index = "{index}"
         query = "SELECT COUNT(*) AS products FROM shop.product WHERE views = :views GROUP BY views"
     """)
-    assert sum(step.size for step in sync(open_view(), remove_extras=True)) == count(search, index) == 150
+    assert (
+        sum(step.page.size for step in backfill(open_view(), remove_extras=True))
+        == count(search, index)
+        == 150
+    )
 
 
 def test_a_key_that_mysql_refuses_is_singled_out_of_a_span(catalogue, search, index, open_view):
     catalogue(100).declare_view(f'index = "{index}"', "JSON_LENGTH(IF(id = 50, '{', '[]')) AS n")
     view = open_view()
-    assert list(view.refresh(Span("1", "100", 100))) == ["50"]
+    assert list(view.backfill(KeyPage([], KeyRange("1", "100", 100))).rejected) == ["50"]
     assert count(search, index) == 99
 
 
@@ -219,7 +223,7 @@ def test_a_span_that_is_written_again_loses_the_rows_that_went_meanwhile(
     http_target.default = troubled
     project.use(elasticsearch=http_target)
     shop.declare_view(f'index = "{index}"')
-    assert open_view().refresh(Span("1", "5", 5)) == {}
+    assert open_view().backfill(KeyPage([], KeyRange("1", "5", 5))).rejected == {}
     assert [key for key in range(1, 6) if document(search, index, key)] == [1, 2, 4, 5]
 
 
@@ -250,7 +254,7 @@ def test_pages_grow_for_small_entries_and_shrink_for_large_ones(catalogue, cache
 
     def page_sizes(columns):
         shop.declare_view('redis = "p:{id}"', columns)
-        return [len(step.keys) for step in sync(open_view(), remove_extras=False)]
+        return [len(step.keys) for step in backfill(open_view(), remove_extras=False)]
 
     small, large = page_sizes("name"), page_sizes("IF(id < 1000, REPEAT('x', 30000), '') AS text")
     assert sum(small) == sum(large) == 4000

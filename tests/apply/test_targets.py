@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from cdc.apply.views.sync import sync
+from cdc.apply.views.backfill import backfill
 from cdc.apply.views.verify import Verification
 from tests.apply.redis_groups import cluster, cluster_node
 from tests.support.waiting import wait_until
@@ -188,9 +188,9 @@ def test_a_loss_is_reported_until_a_refill_is_promised(items):
     target = items.view.target
     assert target.loss()
     assert target.loss()
-    target.note_refill()
+    target.note_backfill()
     items.put("1", "one")
-    list(sync(items.view, remove_extras=False))
+    list(backfill(items.view, remove_extras=False))
     assert target.loss() is None
     items.destination.empty()
     items.open_view().refresh(["1"])  # a live write must not hide it
@@ -200,7 +200,7 @@ def test_a_loss_is_reported_until_a_refill_is_promised(items):
 def test_verify_finds_and_mends_missing_stale_and_extra_entries(items):
     for key in ("right", "stale", "extra"):
         items.put(key, "before")
-    list(sync(items.view, remove_extras=False))
+    list(backfill(items.view, remove_extras=False))
     items.put("stale", "after")
     items.put("missing", "after")
     items.remove("extra")

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cdc.broker.confirms import Confirms
+from cdc.transport.base import Confirms
 
 
 @settings(derandomize=True, deadline=None)

@@ -52,9 +52,9 @@ def test_what_a_plugin_puts_in_its_text_is_in_the_letter_and_not_in_the_log(proj
     mysql.execute(f"INSERT INTO {database}.t VALUES (1, 'secret-1'), (2, 'secret-2')")
     change = dict.fromkeys(("id", "op", "database", "table", "position", "gtid"), "insert")
     change |= {"time": "secret-3", "key": {}, "before": None, "after": {}, "format": 1, "types": []}
-    wait_for_value(lambda: daemon.log.count("Parked 1"), 2, timeout=30)
+    wait_for_value(lambda: daemon.log.count("Dead-lettered 1"), 2, timeout=30)
     broker.publish(f"cdc.{project.name}.act", json.dumps(change))
-    daemon.wait_for_log("Parked 1", count=3)
+    daemon.wait_for_log("Dead-lettered 1", count=3)
     shown = all_that_is_shown(project, daemon)
     assert "no line to ..." in shown and "bad number ..." in shown and "CancelledError" in shown
     assert "secret" not in shown

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from cdc.config.settings import load_settings
 from cdc.errors import ConfigError
+from cdc.load import load_settings
+from cdc.transport.rabbitmq.settings import RabbitMQSettings
 
 MYSQL = '[mysql]\nurl = "mysql://cdc:hunter2@db:3307"\n'
 
@@ -37,7 +38,7 @@ def load(tmp_path, monkeypatch):
 )
 def test_a_password_needs_no_escaping(load, typed, meant):
     settings = load(f'[mysql]\nurl = "mysql://cdc:{typed}@db"\n[rabbitmq]\nurl = "amqp://u:{typed}@mq/%2F"')
-    mysql, (broker,) = settings.mysql.address, settings.rabbitmq.addresses
+    mysql, (broker,) = settings.mysql.address, settings.section(RabbitMQSettings).addresses
     assert (mysql.user, mysql.password, str(mysql)) == ("cdc", meant, "db:3306")
     assert (broker.password, str(broker), broker.path) == (meant, "mq:5672", "/")
     assert meant not in repr(settings)

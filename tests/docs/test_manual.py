@@ -12,13 +12,12 @@ import tomli_w
 
 from cdc.cli.main import cdc
 from cdc.config.model import Model, validate
-from cdc.config.settings import Settings
-from cdc.load import load_pipeline
+from cdc.load import SETTINGS_MODEL, load_pipeline
 from tests.docs.pages import PAGES, blocks, prose
 from tests.support.project import REPOSITORY
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-SETTINGS = {field.alias or name: field for name, field in Settings.model_fields.items()}
+SETTINGS = {field.alias or name: field for name, field in SETTINGS_MODEL.model_fields.items()}
 STARTER = tomllib.loads((REPOSITORY / "cdc.toml").read_text())
 
 
@@ -39,7 +38,7 @@ def test_toml_blocks_load(page, tmp_path):
         data = tomllib.loads(text)
         own = {key: data.pop(key) for key in SETTINGS.keys() & data.keys()}
         settings = validate(
-            Settings, merged(STARTER, own | {"listeners": "block.toml"}), tmp_path / page.name
+            SETTINGS_MODEL, merged(STARTER, own | {"listeners": "block.toml"}), tmp_path / page.name
         )
         for kind, sections in data.items():
             for name, keys in sections.items():

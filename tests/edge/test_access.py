@@ -6,9 +6,8 @@ from itertools import islice
 import falcon.testing
 import pytest
 
-from cdc.apply.redis.route import add_view_route
-from cdc.config.settings import load_settings
-from cdc.load import load_pipeline
+from cdc.apply.redis import RedisBackend
+from cdc.load import load_pipeline, load_settings
 from cdc.sandbox import free_port
 from tests.edge.edges import Edge
 from tests.edge.products import caching_edits
@@ -64,7 +63,7 @@ def route(shop, cleanup):
     def create(**http):
         shop.configure(http=http)
         app = falcon.App()
-        add_view_route(app, load_pipeline(load_settings(shop.path / "cdc.toml")), cleanup)
+        RedisBackend().add_routes(app, load_pipeline(load_settings(shop.path / "cdc.toml")), cleanup)
         return falcon.testing.TestClient(app, headers={"Host": "127.0.0.1:9180"})
 
     shop.add_ad("top")

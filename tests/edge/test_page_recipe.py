@@ -4,10 +4,9 @@ import signal
 import pytest
 
 from cdc.apply.views.spec import views_of
-from cdc.apply.views.view import View
-from cdc.config.settings import load_settings
+from cdc.backends import open_view
 from cdc.errors import ConfigError, OutageError
-from cdc.load import load_pipeline
+from cdc.load import load_pipeline, load_settings
 from tests.edge.products import add_recipe
 from tests.support.waiting import wait_for_value, wait_until
 
@@ -28,7 +27,7 @@ def pages(shop):
 
 def open_view(shop):
     pipeline = load_pipeline(load_settings(shop.path / "cdc.toml"))
-    return View(views_of(pipeline)["product_page"], pipeline)
+    return open_view(views_of(pipeline)["product_page"], pipeline)
 
 
 def test_a_page_comes_with_the_sale_follows_changes_and_goes(shop):

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from cdc import starter
-from cdc.config.settings import load_settings
-from cdc.load import load_pipeline
+from cdc.load import load_pipeline, load_settings
 from tests.edge.edges import CHANNEL
 from tests.edge.products import add_recipe
 from tests.support.broker import texts

@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import contextmanager
 
-from cdc.record import REPAIR_HEADER
+from cdc.transport.backfills import REPAIR_HEADER
 from tests.edge.edges import PROMPTLY, ad_read, source
 from tests.support.waiting import wait_for_value, wait_until
 

@@ -6,9 +6,9 @@ from tests.faults.chaos import WEIGHTS, Chaos, Verdict, judge
 
 # The daemon with its promise broken: every message counts as confirmed as soon as it is sent.
 HASTY_DAEMON = """
-from cdc.broker.publisher import Publisher
+from cdc.transport.rabbitmq.publisher import RabbitPublisher
 from cdc.cli.main import main
-Publisher.confirmed = property(lambda publisher: publisher.sent)
+RabbitPublisher.confirmed = property(lambda publisher: publisher.sent)
 main()
 """
 

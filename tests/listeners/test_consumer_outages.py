@@ -8,7 +8,7 @@ import httpx
 import pytest
 import redis
 
-from cdc.apply.python.outages import is_outage
+from cdc.apply.python.errors import is_outage
 from cdc.sandbox import free_port
 from tests.apply.dead import take_dead_letters
 from tests.support.waiting import wait_for_value

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from cdc import testing
-from cdc.config.settings import load_settings
-from cdc.load import load_pipeline
+from cdc.load import load_pipeline, load_settings
 from tests.listeners.examples import EXAMPLES
 
 

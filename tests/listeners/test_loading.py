@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from cdc.config.settings import load_settings
 from cdc.errors import ConfigError
-from cdc.load import load_pipeline
+from cdc.load import load_pipeline, load_settings
 
 HEAD = "from cdc import consumer, listener\n"
 DECORATOR = '@listener(table="a.b", queue="q")\n'

@@ -4,8 +4,8 @@ import httpx
 import pytest
 import redis
 
-from cdc.config.settings import load_settings
-from cdc.ops.checks.everything import check_everything
+from cdc.load import load_settings
+from cdc.ops.check import check_everything
 from tests.support.waiting import wait_until
 
 

@@ -34,8 +34,8 @@ def test_the_page_follows_the_pipeline_in_a_real_browser(
     wait_for_value(lambda: browser.texts("#state"), ["waiting"])
     assert any("Redis at" in text for text in browser.texts(".alert"))
     mysql.execute(f"INSERT INTO {database}.t VALUES (4, 'd')")
-    wait_for_value(lambda: browser.texts("#consumers .detail"), ["waiting · 0/s · 1 in hand"])
-    assert "Backlog\n9\nqueued or in hand" in browser.texts("#figures .card")
+    wait_for_value(lambda: browser.texts("#consumers .detail"), ["waiting · 0/s · 1 unacknowledged"])
+    assert "Backlog\n9\nqueued or unacknowledged" in browser.texts("#figures .card")
     wait_until(lambda: any(MARKUP in text for text in browser.texts(".error")))
     assert browser.evaluate("document.images.length") == 0
     assert browser.complaints() == []

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from cdc.apply.views.resume import SyncProgress
-from cdc.broker.dead_letters import DeadLetter
+from cdc.apply.views.backfill import SyncProgress
 from cdc.schema.journal import EntryPage, Head, SnapshotPart
 from cdc.state.checkpoint import Checkpoint
 from cdc.state.snapshots import SnapshotProgress
 from cdc.state.store import FolderStore
+from cdc.transport.dead_letters import DeadLetter
 
 SAMPLES = Path(__file__).parent / "format-1"
 KINDS = {

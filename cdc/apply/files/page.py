@@ -1,6 +1,7 @@
 """A view's Jinja template, with those that it includes or extends."""
 
 import traceback
+import weakref
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
@@ -76,6 +77,17 @@ class Page:
                 raise spec.error(f"has {path} choose a template by a value.", "Give its name in quotes.")
             if other not in self.sources:
                 yield from self._read(other)
+
+
+_pages: dict[int, Page] = {}
+
+
+def page_of(spec: FileViewSpec) -> Page:
+    """Read once for each load of the declaration, so that all of a process's workers write the same pages."""
+    if id(spec) not in _pages:
+        _pages[id(spec)] = Page(spec.model_copy())
+        weakref.finalize(spec, _pages.pop, id(spec), None)
+    return _pages[id(spec)]
 
 
 def _printed(value: object) -> object:

@@ -3,19 +3,13 @@
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from pydantic import model_validator
 
-from cdc.apply.template import KeyTemplate
 from cdc.apply.views.spec import ViewSpec
-from cdc.config.declarations import Pipeline
 from cdc.config.model import LocalPath
-
-if TYPE_CHECKING:
-    from cdc.apply.files.page import Page
-    from cdc.apply.files.target import FileTarget
-    from cdc.apply.views.query import ViewQuery
+from cdc.config.template import KeyTemplate
 
 
 class FileViewSpec(ViewSpec):
@@ -39,20 +33,8 @@ class FileViewSpec(ViewSpec):
     def file_name(self) -> KeyTemplate:
         return KeyTemplate.parse(self.file.name)
 
-    @cached_property
-    def page(self) -> "Page":
-        """Read once, so that all of a process's workers write the same pages."""
-        from cdc.apply.files.page import Page
-
-        return Page(self)
-
     def destination(self) -> str:
         return f"the folder {self.folder.resolve()}"
 
     def _entries_depend_on(self) -> tuple[object, ...]:
-        return *super()._entries_depend_on(), self.file.name, sorted(self.page.sources.items())
-
-    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "FileTarget":
-        from cdc.apply.files.target import FileTarget
-
-        return FileTarget(self)
+        return *super()._entries_depend_on(), self.file.name

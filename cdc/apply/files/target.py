@@ -16,12 +16,14 @@ from urllib.parse import unquote
 import msgspec
 from filelock import FileLock
 
+from cdc.apply.files.page import page_of
 from cdc.apply.files.spec import FileViewSpec
 from cdc.apply.views.paging import paged
 from cdc.apply.views.query_result import QueryResult
-from cdc.apply.views.target import Claim, Entry, Loss, Outcome, Read, Rejected, Target, key_by_key
+from cdc.apply.views.target import Claim, Entry, Outcome, Read, Rejected, Target, key_by_key
 from cdc.atomic_file import replace_file, sync_folder, unwritable_part
 from cdc.errors import OutageError
+from cdc.transport.backfills import BackfillRequest
 
 _MARK_FORMAT = 1
 # What would leave the folder, hide the file, or make two keys share a name.
@@ -30,6 +32,7 @@ _CAUSED_BY_THE_NAME = {errno.ENAMETOOLONG, errno.EISDIR, errno.EILSEQ}
 
 
 class FileTarget(Target):
+    spec: FileViewSpec
     holds_json = False
 
     def __init__(self, spec: FileViewSpec) -> None:
@@ -39,23 +42,25 @@ class FileTarget(Target):
         self._mark = self._folder / f"{spec.name}.cdc-filled"
         self._claim = self._folder / ".cdc-claim"
         self._signatures = self._folder / ".cdc-own"
-        self._signing = (
-            self._signatures / ".begun"
-        )  # format 1 signed nothing. No page's name has a first dot.
+        # Format 1 signed nothing. No page's name has a first dot.
+        self._signing = self._signatures / ".begun"
 
     def close(self) -> None:
         """Nothing stays open."""
 
+    def fingerprint(self) -> str:
+        return self.spec.fingerprint(sorted(page_of(self.spec).sources.items()))
+
     def probe(self, fields: Sequence[str]) -> None:
         spec = self.spec
-        spec.page.check(fields)
+        page_of(spec).check(fields)
         if nearest := unwritable_part(self._folder.resolve()):
             raise spec.error(
                 f"cannot make files in {nearest}.", "Let this user write there, or change `file`."
             )
 
     def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
-        return key_by_key(found.by_key(found.rows()), self.spec.page.render, rejected)
+        return key_by_key(found.by_key(found.rows()), page_of(self.spec).render, rejected)
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         outcome = Outcome()
@@ -100,22 +105,24 @@ class FileTarget(Target):
         with self._errors():
             return not self._mark.exists() and any(self._folder.glob("*.cdc-filled"))
 
-    def loss(self) -> Loss | None:
+    def loss(self) -> BackfillRequest | None:
         with self._errors():
             mark = _content_of(self._mark)
         if mark is None:
-            return Loss("its folder is new or was emptied", False)
+            return BackfillRequest("its folder is new or was emptied", False)
         if mark != self._wanted_mark():
-            return Loss("the view or its template was edited", True)
-        return None if os.path.lexists(self._signing) else Loss("its pages are not signed yet", True)
+            return BackfillRequest("the view or its template was edited", True)
+        return (
+            None if os.path.lexists(self._signing) else BackfillRequest("its pages are not signed yet", True)
+        )
 
-    def note_refill(self) -> None:
+    def note_backfill(self) -> None:
         with self._locked():
             self._signing.touch()
             self._write(self._mark, self._wanted_mark())
 
     def _wanted_mark(self) -> bytes:
-        return f"{_MARK_FORMAT} {self.spec.fingerprint()}\n".encode()
+        return f"{_MARK_FORMAT} {self.fingerprint()}\n".encode()
 
     def _path(self, key: str) -> Path:
         escaped = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", key)

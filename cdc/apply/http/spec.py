@@ -7,11 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PlainValidator, SecretStr
 
-from cdc.apply.template import KeyTemplate
 from cdc.config.address import Address, parse_url
-from cdc.config.declarations import BrokerName, ConsumerSpec, Pipeline
+from cdc.config.declarations import BrokerName, ConsumerSpec
 from cdc.config.model import LocalPath, OneOrMore, Seconds
-from cdc.worker import Worker
+from cdc.config.template import KeyTemplate
 
 
 class UrlTemplate:
@@ -70,8 +69,3 @@ class HttpConsumerSpec(ConsumerSpec):
 
     def input_queues(self) -> list[str]:
         return list(self.queues)
-
-    def run(self, pipeline: Pipeline, worker: Worker) -> None:
-        from cdc.apply.http.caller import Caller
-
-        Caller(self, pipeline, worker).run()

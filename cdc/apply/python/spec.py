@@ -11,7 +11,6 @@ from cdc.config.declarations import (
     BrokerName,
     ConsumerSpec,
     ListenerSpec,
-    Pipeline,
     Selection,
     TableName,
     Template,
@@ -19,7 +18,6 @@ from cdc.config.declarations import (
 from cdc.config.model import OneOrMore
 from cdc.listeners.python.listener import Names, SelectionKeys
 from cdc.listeners.python.plugins import declaring
-from cdc.worker import Worker
 
 F = TypeVar("F", bound=Callable[[list[Any]], object])
 
@@ -72,8 +70,3 @@ class PythonConsumerSpec(ConsumerSpec, Selection):
             return []
         model = ChangeFeed if self.takes_changes else ListenerSpec
         return [self.own_listener(model, "changes", queue=self.private_queue(), **self.given(_FEED_KEYS))]
-
-    def run(self, pipeline: Pipeline, worker: Worker) -> None:
-        from cdc.apply.python.runner import Runner
-
-        Runner(self, pipeline, worker).run()

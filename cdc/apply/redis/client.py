@@ -13,8 +13,8 @@ from redis.backoff import NoBackoff
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.retry import Retry
 
+from cdc.apply.redis.spec import RedisSettings
 from cdc.apply.views.paging import paged
-from cdc.config.settings import RedisSettings
 from cdc.errors import CdcError, ConfigError, OutageError
 
 Call = tuple[Sequence[str], Sequence[Any]]  # a script's keys and arguments for one item
@@ -174,9 +174,8 @@ class RedisClient:
 
     def _translate(self, error: BaseException) -> CdcError:
         causes = [error, *filter(None, (error.__cause__, error.__context__))]
-        said = str(error).rpartition("caused error: ")[
-            2
-        ]  # a pipeline's error quotes the command and its data
+        # A pipeline's error quotes the command and its data.
+        *_, said = str(error).rpartition("caused error: ")
         server = f"Redis at {self.address}"
         if any(isinstance(cause, exceptions.AuthenticationError) for cause in causes):
             return ConfigError(f"{server} refused the user or password.", "Check them in [redis].")

@@ -1,42 +1,39 @@
 """/views/NAME?key=KEY: GET reads an entry of a Redis view through, and POST writes it afresh."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 import falcon
 
 from cdc.apply.consume import MAX_KEY_BYTES
-from cdc.apply.redis.limits import Allowance, TooManyRequestsError, Turns
 from cdc.apply.redis.spec import RedisViewSpec
-from cdc.apply.token import has_token
 from cdc.config.address import is_loopback
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import CdcError
 
 if TYPE_CHECKING:
-    from cdc.apply.redis.readers import Readers
+    from cdc.apply.redis.read_through import Readers
+    from cdc.apply.views.view import View
 
 # The port's other threads stay free for /healthz and /readyz.
 _REQUESTS_AT_ONCE = 8
 
 
-class _Refusal(Exception):
+class _RefusedError(Exception):
     def __init__(self, status: int, text: str) -> None:
         self.status = status
         self.text = text
 
 
-def add_view_route(
-    app: "falcon.App[falcon.Request, falcon.Response]", pipeline: Pipeline, resources: ExitStack
-) -> None:
-    app.add_route("/views/{name}", resources.enter_context(closing(_Views(pipeline))))
-
-
-class _Views:
-    def __init__(self, pipeline: Pipeline) -> None:
+class ViewRoute:
+    def __init__(self, pipeline: Pipeline, open_view: "Callable[[RedisViewSpec, Pipeline], View]") -> None:
+        self._open_view = open_view
         self._pipeline = pipeline
         self._specs = {spec.name: spec for spec in pipeline.consumers if isinstance(spec, RedisViewSpec)}
         rate = pipeline.settings.http.unknown_keys_per_second
@@ -67,9 +64,11 @@ class _Views:
             self._authorise(request, response)
             if name not in self._specs:
                 advice = "A view that only a consumer refreshes must stay declared, with `live = false`."
-                raise _Refusal(404, f"No Redis view has that name. {suggestion(name, self._specs)} {advice}")
+                raise _RefusedError(
+                    404, f"No Redis view has that name. {suggestion(name, self._specs)} {advice}"
+                )
             action(request, response, name)
-        except _Refusal as refusal:
+        except _RefusedError as refusal:
             response.status, response.text = refusal.status, refusal.text
         except TooManyRequestsError:
             response.status, response.text = 503, "Too many requests are under way. Ask again."
@@ -80,18 +79,24 @@ class _Views:
 
     def _authorise(self, request: falcon.Request, response: falcon.Response) -> None:
         settings = self._pipeline.settings.http
-        if settings.token and not has_token(request, settings):
+        if settings.token and not settings.accepts(request.auth):
             response.set_header("WWW-Authenticate", "Bearer")
-            raise _Refusal(401, "This needs the header `Authorization: Bearer TOKEN`, with [http] token.")
+            raise _RefusedError(
+                401, "This needs the header `Authorization: Bearer TOKEN`, with [http] token."
+            )
         # The name that was asked for gives away a proxy, or a web page whose domain now leads here.
         if not settings.token and not (is_loopback(request.remote_addr) and is_loopback(request.host)):
-            raise _Refusal(403, "Off loopback this needs a token. Set `token` in [http], and in the edge.")
+            raise _RefusedError(
+                403, "Off loopback this needs a token. Set `token` in [http], and in the edge."
+            )
 
     def _read(self, request: falcon.Request, response: falcon.Response, name: str) -> None:
         # Each look-up is paid for in advance, and refunded if the key is real or was never looked up.
         allowance, cost = self._allowances[name], int(request.get_param("known") != "1")
         if not allowance.spend(cost):
-            raise _Refusal(429, "Too many unknown keys were asked for. See [http] unknown_keys_per_second.")
+            raise _RefusedError(
+                429, "Too many unknown keys were asked for. See [http] unknown_keys_per_second."
+            )
         key = _key_in(request)
         try:
             with self._turns.take((name, key)):
@@ -111,13 +116,14 @@ class _Views:
         key = _key_in(request)
         with self._turns.take((name, key)):
             if reason := self._readers_of(name).refresh(key):
-                raise _Refusal(422, f"That key cannot be refreshed: {reason}")
+                raise _RefusedError(422, f"That key cannot be refreshed: {reason}")
         response.status = 204
 
     def _readers_of(self, name: str) -> "Readers":
-        from cdc.apply.redis.readers import Readers
+        from cdc.apply.redis.read_through import Readers
 
-        return self._readers.setdefault(name, Readers(self._specs[name], self._pipeline))
+        spec = self._specs[name]
+        return self._readers.setdefault(name, Readers(spec, partial(self._open_view, spec, self._pipeline)))
 
 
 def _key_in(request: falcon.Request) -> str:
@@ -125,7 +131,62 @@ def _key_in(request: falcon.Request) -> str:
         # falcon's own parser would mend bytes that are not UTF-8, and so make another key of them.
         key = dict(parse_qsl(request.query_string, keep_blank_values=True, errors="strict"))["key"]
     except (KeyError, ValueError):
-        raise _Refusal(400, "This needs ?key= with percent-encoded UTF-8 text.") from None
+        raise _RefusedError(400, "This needs ?key= with percent-encoded UTF-8 text.") from None
     if len(key.encode()) > MAX_KEY_BYTES:
-        raise _Refusal(414, f"A key has at most {MAX_KEY_BYTES} bytes.")
+        raise _RefusedError(414, f"A key has at most {MAX_KEY_BYTES} bytes.")
     return key
+
+
+_BURST_SECONDS = 2
+
+
+class TooManyRequestsError(Exception):
+    """Refused at once, where waiting would hold a thread."""
+
+
+class Allowance:
+    """A token bucket."""
+
+    def __init__(self, per_second: float) -> None:
+        self._per_second = per_second
+        self._left = self._most = max(1.0, _BURST_SECONDS * per_second)
+        self._counted_at = time.monotonic()
+        self._lock = threading.Lock()
+
+    def spend(self, cost: int) -> bool:
+        with self._lock:
+            now = time.monotonic()
+            self._left = min(self._most, self._left + (now - self._counted_at) * self._per_second)
+            self._counted_at = now
+            if self._left < cost:
+                return False
+            self._left -= cost
+            return True
+
+    def refund(self, cost: int) -> None:
+        with self._lock:
+            self._left += cost
+
+
+class Turns:
+    """Lets in a few threads at once, and those with the same key one after another."""
+
+    def __init__(self, most: int) -> None:
+        self._places = threading.Semaphore(most)
+        self._taken: set[Hashable] = set()
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def take(self, key: Hashable) -> Iterator[None]:
+        if not self._places.acquire(blocking=False):
+            raise TooManyRequestsError
+        with self._changed:
+            self._changed.wait_for(lambda: key not in self._taken)
+            self._taken.add(key)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._taken.remove(key)
+                self._changed.notify_all()
+            self._places.release()

@@ -1,21 +1,31 @@
 """`[view.NAME]` with `redis`, and `[consumer.NAME]` with `delete` or `publish`."""
 
 from abc import abstractmethod
-from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, SecretStr, model_validator
 
-from cdc.apply.template import KeyTemplate
 from cdc.apply.views.spec import ViewSpec
-from cdc.config.declarations import ChangeFilter, ConsumerSpec, ListenerSpec, Pipeline
+from cdc.config.address import Address
+from cdc.config.declarations import ChangeFilter, ConsumerSpec, ListenerSpec
 from cdc.config.model import OneOrMore, Seconds
-from cdc.config.template import split_template
-from cdc.worker import Worker
+from cdc.config.settings import HostAndPort, Section, Several, url_with
+from cdc.config.template import KeyTemplate, split_template
 
-if TYPE_CHECKING:
-    from cdc.apply.redis.target import RedisTarget
-    from cdc.apply.views.query import ViewQuery
+
+class RedisSettings(Section):
+    SECTION = "redis"
+    EXAMPLE_URL = "redis://127.0.0.1:6379/0"
+
+    url: Annotated[Address, url_with(redis=6379, rediss=6379)]
+    cluster: bool = False
+    # With sentinels, the URL's host is the name of the master.
+    sentinels: Several[HostAndPort] = ()
+    sentinel_password: SecretStr | None = None
+
+    @property
+    def address(self) -> Address:
+        return self._with_password(self.url)
 
 
 class RedisViewSpec(ViewSpec):
@@ -41,11 +51,6 @@ class RedisViewSpec(ViewSpec):
     def _entries_depend_on(self) -> tuple[object, ...]:
         return *super()._entries_depend_on(), self.redis.fill("{}"), self.shape, self.ttl, self.on_demand
 
-    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "RedisTarget":
-        from cdc.apply.redis.target import RedisTarget
-
-        return RedisTarget(self, pipeline, source.field_names)
-
 
 class RedisConsumerSpec(ConsumerSpec, ChangeFilter):
     """Acts in Redis on a table's changes, which it hears of through listeners of its own."""
@@ -65,12 +70,6 @@ class RedisConsumerSpec(ConsumerSpec, ChangeFilter):
             )
             for number, template in enumerate(self.bodies(), 1)
         ]
-
-    def probe(self, pipeline: Pipeline) -> None:
-        from cdc.apply.redis.client import RedisClient
-
-        with closing(RedisClient(pipeline.settings.redis)) as client:
-            client.ping()
 
 
 class DeleteConsumerSpec(RedisConsumerSpec):
@@ -93,12 +92,6 @@ class DeleteConsumerSpec(RedisConsumerSpec):
     def bodies(self) -> tuple[str, ...]:
         return self.delete
 
-    def run(self, pipeline: Pipeline, worker: Worker) -> None:
-        from cdc.apply.redis.deleter import Deleter
-        from cdc.apply.redis.members import MemberDeleter
-
-        (MemberDeleter if self.members else Deleter)(self, pipeline, worker).run()
-
 
 class PublishConsumerSpec(RedisConsumerSpec):
     publish: str = Field(min_length=1)
@@ -106,8 +99,3 @@ class PublishConsumerSpec(RedisConsumerSpec):
 
     def bodies(self) -> tuple[str, ...]:
         return self.body
-
-    def run(self, pipeline: Pipeline, worker: Worker) -> None:
-        from cdc.apply.redis.announcer import Announcer
-
-        Announcer(self, pipeline, worker).run()

@@ -10,7 +10,7 @@ import structlog
 
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
-from cdc.apply.redis.spec import RedisViewSpec
+from cdc.apply.redis.spec import RedisSettings, RedisViewSpec
 from cdc.apply.views.json_rows import json_cells, json_objects, plain_texts
 from cdc.apply.views.paging import paged
 from cdc.apply.views.query_result import QueryResult
@@ -19,7 +19,6 @@ from cdc.apply.views.target import (
     Claim,
     Entry,
     InvalidEntryError,
-    Loss,
     Outcome,
     Read,
     Rejected,
@@ -28,6 +27,7 @@ from cdc.apply.views.target import (
 )
 from cdc.config.declarations import Pipeline
 from cdc.errors import WorkerFailedError
+from cdc.transport.backfills import BackfillRequest
 
 log = structlog.get_logger()
 
@@ -48,9 +48,11 @@ return found"""
 
 
 class RedisTarget(Target):
+    spec: RedisViewSpec
+
     def __init__(self, spec: RedisViewSpec, pipeline: Pipeline, fields: Callable[[], list[str]]) -> None:
         self.spec = spec
-        self.client = RedisClient(pipeline.settings.redis)
+        self.client = RedisClient(pipeline.settings.section(RedisSettings))
         self.nothing = self._entry_of([])
         self.holds_json = spec.shape != "value"
         self.on_demand = spec.on_demand
@@ -146,7 +148,7 @@ class RedisTarget(Target):
         with self.client.commands() as client:
             client.set(self._claim_name, msgspec.json.encode(claim))
 
-    def loss(self) -> Loss | None:
+    def loss(self) -> BackfillRequest | None:
         """Each master holds a mark, which names the server's run and the declaration that filled it."""
         declared = self.spec.fingerprint()
         self._marks = {
@@ -156,20 +158,20 @@ class RedisTarget(Target):
         found = dict(zip(self._marks, self.client.get(list(map(self._mark_name, self._marks))), strict=True))
         if any(found[suffix] not in (None, mark) for suffix, mark in self._marks.items()):
             # A snapshot, or a replica, may be behind the writes that were acknowledged.
-            return Loss("Redis restarted or failed over, or the view was edited", True)
+            return BackfillRequest("Redis restarted or failed over, or the view was edited", True)
         missing = [suffix for suffix, mark in found.items() if mark is None]
         if missing and any(self.client.get(self._old_marks())):
-            return Loss("its entries are not signed yet", True)
+            return BackfillRequest("its entries are not signed yet", True)
         if not all(map(self._was_evicted, missing)):
-            return Loss("Redis is new or was emptied", False)
+            return BackfillRequest("Redis is new or was emptied", False)
         if missing:
             log.warning("Redis is full, and evicts this view's entries", view=self.spec.name)
-            self.note_refill()
+            self.note_backfill()
         elif self._removals.keys() != self._marks.items():
             self._count_removals()
         return None
 
-    def note_refill(self) -> None:
+    def note_backfill(self) -> None:
         self._count_removals()
         with self.client.commands() as client:
             for suffix, mark in self._marks.items():

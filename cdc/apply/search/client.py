@@ -8,8 +8,8 @@ import httpx
 import msgspec
 
 from cdc.apply.http.client import describe_failure, is_certificate_failure, open_client
+from cdc.apply.search.spec import ElasticsearchSettings
 from cdc.apply.views.target import BusyError
-from cdc.config.settings import ElasticsearchSettings
 from cdc.errors import CdcError, ConfigError, OutageError
 
 _TIMEOUT_SECONDS = 60
@@ -17,7 +17,7 @@ _TIMEOUT_SECONDS = 60
 _PASSING = ("cluster_block_exception", "index_closed_exception", "index_not_found_exception")
 
 
-class Refusal(ConfigError):
+class RequestRefusedError(ConfigError):
     """The server understood a request, and will never carry it out."""
 
     def __init__(self, server: str, status: int, error: Any) -> None:
@@ -138,7 +138,7 @@ class SearchClient:
 
     def failure(self, status: int, error: Any) -> CdcError:
         """What an error means, whether it is a whole request's or one bulk item's."""
-        refusal = Refusal(self.name, status, error)
+        refusal = RequestRefusedError(self.name, status, error)
         if refusal.kind in _PASSING or status >= 500 or status in (404, 408):
             return self._away(f"answered {status}: {_explained(error)}")
         if status == 429:

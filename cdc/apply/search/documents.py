@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 from typing import Any
 
+import pyjson5
 import structlog
 from pymysql.constants import FIELD_TYPE
 
-from cdc.apply.search.attributes import attributes_in
 from cdc.apply.search.geometry import geographic_text, geometry_text, is_in_degrees
 from cdc.apply.search.instants import TWIN_PREFIX
 from cdc.apply.search.mapping import (
@@ -21,13 +21,13 @@ from cdc.apply.search.mapping import (
     parents,
     type_of,
 )
-from cdc.apply.search.selection import Selection
+from cdc.apply.search.select_list import SelectList
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.search.values import Fitter, parsed_json
-from cdc.apply.views.json_rows import NULL, Cells, encoded, json_cells, json_objects, plain_texts
+from cdc.apply.views.json_rows import NULL, Cells, encode_json, encoded, json_cells, json_objects, plain_texts
 from cdc.apply.views.query_result import QueryResult, is_plain_text, typed
 from cdc.apply.views.target import Entry, Rejected
-from cdc.mysql.results import ResultColumn
+from cdc.mysql.results import ResultColumn, utf8
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ _quoted_long = re.compile(rb'"%b"' % _LONG).fullmatch
 class Documents:
     """Makes them for one mapping. A column whose values suit their field as they are is never parsed."""
 
-    def __init__(self, spec: SearchViewSpec, selection: Selection, mapped: Fields, unmapped: Fields) -> None:
+    def __init__(self, spec: SearchViewSpec, selection: SelectList, mapped: Fields, unmapped: Fields) -> None:
         """`unmapped` are the fields that must be added to the index before any is written."""
         fields = mapped | unmapped
         self.unmapped = unmapped
@@ -199,3 +199,43 @@ def _one_for_each_key(found: QueryResult, rows: list[bytes], rejected: Rejected)
                 del entries[key]
                 rejected[key] = f"the query gave {count} rows, and a document is one"
     return entries
+
+
+_MAX_NESTING = 16
+_MOST_REMEMBERED_BYTES = 4 << 20
+_BYTES_TO_REMEMBER_ONE = 160  # beside its two texts
+
+
+class _Remembered(dict[bytes | None, bytes]):
+    """Many products have the same attributes. Threads share it, and a race costs only some parsing."""
+
+    _size = 0
+
+    def __missing__(self, text: bytes | None) -> bytes:
+        parsed = _parsed(text) if text else NULL
+        if self._size > _MOST_REMEMBERED_BYTES:
+            self._size = 0
+            self.clear()
+        self._size += len(text or b"") + len(parsed) + _BYTES_TO_REMEMBER_ONE
+        self[text] = parsed
+        return parsed
+
+
+# As JSON, which is `null` for text that is no object.
+attributes_in = _Remembered().__getitem__
+
+
+def _parsed(text: bytes) -> bytes:
+    """All values become text: the first to arrive fixes a field's type for every later document."""
+    try:
+        parsed = pyjson5.decode(utf8(text), _MAX_NESTING)
+        if type(parsed) is not dict:
+            return NULL
+        found = {}
+        for name, value in parsed.items():
+            # A dot would nest the field, and a blank name fails the whole document.
+            if value is not None and name.strip():
+                found[name.replace(".", "_")] = value if type(value) is str else encode_json(value).decode()
+        return encode_json(found)
+    except (pyjson5.Json5Exception, ValueError):  # also for an escape that spells half a character
+        return NULL

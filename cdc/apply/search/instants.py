@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from sqlglot import exp
 
-from cdc.apply.search.lineage import Lineage, Origin, span_of
+from cdc.apply.search.lineage import Lineage, ValueOrigin, span_of
 from cdc.apply.views.sql import Edit, Query
 from cdc.mysql.database import quote_name
 
@@ -31,11 +31,11 @@ class Rewriting:
         replaced = [(*span, text) for span, text in self._replaced.items()]
         return self._query.spliced([*replaced, *self._additions()])
 
-    def wrap(self, origin: Origin, form: str) -> None:
+    def wrap(self, origin: ValueOrigin, form: str) -> None:
         if span := span_of(origin.node):
             self._replaced[span] = form.format(origin.node.sql("mysql"))
 
-    def put_in_utc(self, origin: Origin) -> None:
+    def put_in_utc(self, origin: ValueOrigin) -> None:
         if span := span_of(origin.node):
             self._replaced[span] = self._column_in_utc(origin.node)
 
@@ -82,7 +82,7 @@ def with_outer_twins(text: str, twins: dict[str, str]) -> str:
     return f"SELECT cdc_rows.*{''.join(added)} FROM ({text}) cdc_rows" if twins else text
 
 
-def is_local_time(origin: Origin, lineage: Lineage) -> bool:
+def is_local_time(origin: ValueOrigin, lineage: Lineage) -> bool:
     """A TIMESTAMP, or a time made from one, which the server may call a DATETIME or text."""
     node = origin.node
     if isinstance(node, exp.DateAdd | exp.DateSub | exp.TimestampAdd | exp.Nullif) or (

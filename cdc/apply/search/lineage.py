@@ -21,7 +21,7 @@ _ARRAYS = ("JSON_ARRAY", "JSON_ARRAYAGG")
 _MERGES = ("JSON_MERGE", "JSON_MERGE_PATCH", "JSON_MERGE_PRESERVE")
 
 
-class Origin(NamedTuple):
+class ValueOrigin(NamedTuple):
     path: str  # in the document. `*` stands for a name that comes from a row.
     node: exp.Expr
     type: str  # as declared, such as "timestamp(3)". Empty unless the node is a table's column.
@@ -50,7 +50,7 @@ class Lineage:
         outputs = self._outputs(self._tree) if self._tree else []
         return {name: [each for each in found if isinstance(each, exp.Expr)] for name, found in outputs}
 
-    def origins(self, node: exp.Expr, path: str, is_in_json: bool = False) -> Iterator[Origin]:
+    def origins(self, node: exp.Expr, path: str, is_in_json: bool = False) -> Iterator[ValueOrigin]:
         """The expressions whose values can reach this path, or one below it, unchanged."""
         if isinstance(node, exp.Column):
             yield from self._column_origins(node, path, is_in_json)
@@ -63,7 +63,7 @@ class Lineage:
             for part in parts:
                 yield from self.origins(part, path, is_in_json or function_name(node) in _ARRAYS)
         elif not isinstance(node, exp.Null):
-            yield Origin(path, node, "", is_in_json)
+            yield ValueOrigin(path, node, "", is_in_json)
 
     def _passed_on(self, node: exp.Expr) -> list[exp.Expr]:
         if isinstance(node, _PASS_ON_THEIR_ARGUMENT) or (isinstance(node, exp.Cast) and node.is_type("json")):
@@ -86,7 +86,7 @@ class Lineage:
             return node.expressions
         return []
 
-    def _column_origins(self, column: exp.Column, path: str, is_in_json: bool) -> list[Origin]:
+    def _column_origins(self, column: exp.Column, path: str, is_in_json: bool) -> list[ValueOrigin]:
         if id(column) in self._visiting:
             return []
         self._visiting.add(id(column))
@@ -100,7 +100,7 @@ class Lineage:
             return within_json
         types = [each for each in definitions if isinstance(each, str)] + [each.type for each in inner]
         agree = len({each.partition("(")[0] for each in types}) == 1
-        return [Origin(path, column, types[0] if agree else "", is_in_json)]
+        return [ValueOrigin(path, column, types[0] if agree else "", is_in_json)]
 
     def source_of(self, column: exp.Column) -> tuple[str, list[Definition]]:
         """The name of its table in the query, and how that defines it."""

@@ -8,27 +8,29 @@ from typing import TYPE_CHECKING
 import falcon
 
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.token import has_token
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError
 
 if TYPE_CHECKING:
     from cdc.apply.views.view import View
 
+OpenView = Callable[[SearchViewSpec, Pipeline], "View"]
+
 _OK, _ERROR, _ACCESS_ERROR = 20000, 20001, 20003  # the `code` of the shop's replies
 
 
-def add_manager_routes(app: "falcon.App[falcon.Request, falcon.Response]", pipeline: Pipeline) -> None:
-    app.add_route("/manager/create", _Manager(pipeline, _create))
-    app.add_route("/manager/importAll", _Manager(pipeline, _import_all))
+def add_manager_routes(
+    app: "falcon.App[falcon.Request, falcon.Response]", pipeline: Pipeline, open_view: OpenView
+) -> None:
+    app.add_route("/manager/create", _Manager(pipeline, open_view, _create))
+    app.add_route("/manager/importAll", _Manager(pipeline, open_view, _import_all))
 
 
 class _Manager:
     """Does one thing to every search view, and answers when it is done."""
 
-    def __init__(self, pipeline: Pipeline, action: Callable[["View"], str]) -> None:
-        self._pipeline = pipeline
-        self._action = action
+    def __init__(self, pipeline: Pipeline, open_view: OpenView, action: Callable[["View"], str]) -> None:
+        self._pipeline, self._open_view, self._action = pipeline, open_view, action
         self._running = threading.Lock()
 
     def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
@@ -46,7 +48,7 @@ class _Manager:
         specs = [spec for spec in self._pipeline.consumers if isinstance(spec, SearchViewSpec)]
         if not settings.token:
             return 404, "This is off until `token` is set in [http]."
-        if not has_token(request, settings):
+        if not settings.accepts(request.auth):
             return 401, "This needs the header `Authorization: Bearer TOKEN`, with the `token` of [http]."
         if not specs:
             return 404, "No view has an `index`."
@@ -60,9 +62,7 @@ class _Manager:
             self._running.release()
 
     def _act_on(self, spec: SearchViewSpec) -> str:
-        from cdc.apply.views.view import View
-
-        with View(spec, self._pipeline) as view:
+        with self._open_view(spec, self._pipeline) as view:
             return (
                 f"{spec.index}: {'its table does not exist yet' if view.is_idle() else self._action(view)}."
             )
@@ -77,12 +77,12 @@ def _create(view: "View") -> str:
 
 
 def _import_all(view: "View") -> str:
-    from cdc.apply.views.sync import sync
+    from cdc.apply.views.backfill import backfill
     from cdc.apply.views.view import FATES
 
     keys, rejected, counts = 0, 0, Counter[str]()
-    for step in sync(view, remove_extras=True):
-        keys, rejected, counts = keys + step.size, rejected + len(step.rejected), counts + step.counts
+    for step in backfill(view, remove_extras=True):
+        keys, rejected, counts = keys + step.page.size, rejected + len(step.rejected), counts + step.counts
     if rejected:
         raise CdcError(f"{rejected} of {keys} keys were refused. `cdc sync {view.spec.name}` says why.")
     return f"{keys} keys imported ({', '.join(f'{counts[fate]} {fate}' for fate in FATES)})"

@@ -10,6 +10,7 @@ from typing import Any
 
 from cdc.apply.search.index import create_index
 from cdc.apply.search.target import SearchTarget
+from cdc.apply.views.paging import KeyPage
 from cdc.apply.views.target import Rejected
 from cdc.apply.views.view import View
 from cdc.errors import CdcError, UsageError
@@ -55,7 +56,7 @@ class Rebuild:
             )
 
     def abandon(self) -> None:
-        """Only once the fill has ended: one of its writes would make the index again."""
+        """Only once the backfill has ended: one of its writes would make the index again."""
         self._target.client.request("DELETE", f"/{self._new.name}", absent=[404])
 
     def finish(self) -> str | None:
@@ -89,7 +90,7 @@ def _refuse_to_lose_foreign_documents(view: View) -> None:
     """An index that has the view's name as its own is deleted at the switch."""
     for page in view.stored_keys():
         foreign = [key for key, is_ours in view.authorship(page).items() if not is_ours]
-        for entries in view.in_parts(foreign, lambda some: [view.entries(some)], {}):
+        for entries in view.in_parts(KeyPage(foreign), lambda some: [view.entries(some)], {}):
             if lost := [key for key, entry in entries.items() if entry is None]:
                 raise CdcError(
                     f"A rebuild deletes {view.spec.destination()}, which has documents that the view did not "

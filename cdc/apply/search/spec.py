@@ -1,17 +1,26 @@
 """`[view.NAME]` with `index`."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from cdc.apply.views.spec import ViewSpec
-from cdc.config.declarations import Pipeline
+from cdc.config.address import Address
 from cdc.config.model import OneOrMore
+from cdc.config.settings import Section, url_with
 
-if TYPE_CHECKING:
-    from cdc.apply.search.target import SearchTarget
-    from cdc.apply.views.query import ViewQuery
+
+class ElasticsearchSettings(Section):
+    SECTION = "elasticsearch"
+    EXAMPLE_URL = "http://127.0.0.1:9200"
+
+    url: Annotated[Address, url_with(http=80, https=443)]
+    api_key: SecretStr | None = None
+
+    @property
+    def address(self) -> Address:
+        return self._with_password(self.url)
 
 
 def _check_index_name(name: str) -> str:
@@ -38,8 +47,3 @@ class SearchViewSpec(ViewSpec):
 
     def _entries_depend_on(self) -> tuple[object, ...]:
         return *super()._entries_depend_on(), self.numbers, self.attributes
-
-    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "SearchTarget":
-        from cdc.apply.search.target import SearchTarget
-
-        return SearchTarget(self, pipeline.settings.elasticsearch, source)

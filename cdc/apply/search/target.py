@@ -14,23 +14,28 @@ from typing import Any
 
 import msgspec
 
+from cdc.apply.bisection import bisect
 from cdc.apply.search.bulk import Bulk
-from cdc.apply.search.client import Refusal, SearchClient, UnreadableReplyError
-from cdc.apply.search.comparable import obstacle_to_verify, require_no_routing
+from cdc.apply.search.client import RequestRefusedError, SearchClient, UnreadableReplyError
 from cdc.apply.search.documents import Documents
-from cdc.apply.search.index import Index, create_index, unmapped_fields
+from cdc.apply.search.index import (
+    Index,
+    create_index,
+    obstacle_to_verify,
+    require_no_routing,
+    unmapped_fields,
+)
 from cdc.apply.search.mapping import INTEGER_BITS, by_path
-from cdc.apply.search.selection import Selection
-from cdc.apply.search.spec import SearchViewSpec
+from cdc.apply.search.select_list import SelectList
+from cdc.apply.search.spec import ElasticsearchSettings, SearchViewSpec
 from cdc.apply.views.paging import PAGE_SIZE, paged
 from cdc.apply.views.query import ViewQuery
 from cdc.apply.views.query_result import QueryResult
-from cdc.apply.views.table_keys import Run
-from cdc.apply.views.target import Claim, Entry, Loss, Outcome, Read, Rejected, Target
+from cdc.apply.views.target import Claim, Entry, Outcome, Read, Rejected, Target
 from cdc.apply.views.view import require_fields
-from cdc.config.settings import ElasticsearchSettings
 from cdc.errors import CdcError, OutageError
 from cdc.mysql.server import clock_micros
+from cdc.transport.backfills import BackfillRequest
 
 _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
 _LOOK_STANDS_SECONDS = 0.05
@@ -58,17 +63,18 @@ class _Fetched(msgspec.Struct):
 
 
 class SearchTarget(Target):
+    spec: SearchViewSpec
     is_shared = False
-    takes_spans = True
+    takes_ranges = True
 
-    def __init__(self, spec: SearchViewSpec, settings: ElasticsearchSettings, source: ViewQuery) -> None:
+    def __init__(self, spec: SearchViewSpec, settings: ElasticsearchSettings, query: ViewQuery) -> None:
         self.spec = spec
         self.client = SearchClient(settings)
         self.rebuild_alias = f"{spec.index}-cdc-rebuild"
         self.index: Index | None = None
         self.rebuilding: Index | None = None
-        self._source = source
-        self._selection = Selection(source)
+        self._query = query
+        self._selection = SelectList(query)
         self._documents: dict[Index | None, Documents] = {}
         self._has_weighed_refit = False
         self._uuids: set[str] | None = None
@@ -137,7 +143,7 @@ class SearchTarget(Target):
             self.forget()
             try:
                 index.add_fields(added)
-            except Refusal as refusal:
+            except RequestRefusedError as refusal:
                 now = Index.find(self.client, self.spec, index.name)
                 if now and now.fields == index.fields:  # else another writer has mapped one meanwhile
                     raise self.spec.error(
@@ -194,7 +200,7 @@ class SearchTarget(Target):
         destinations = {self.spec.index: live}
         if self.rebuilding:
             destinations[self.rebuilding.name] = self.rebuilding
-        started, now = time.monotonic(), clock_micros(self._source.database)
+        started, now = time.monotonic(), clock_micros(self._query.database)
         higher = {key: stored + 1 for key, stored in self._stored_versions.items() if stored >= now}
         bulk = Bulk(self.client, now, higher, self._documents[live].names)
         # Each index has its own mapping.
@@ -216,19 +222,18 @@ class SearchTarget(Target):
         if time.monotonic() - started > _TOMBSTONES_TRUSTED_SECONDS:
             bulk.outcome.again.update(bulk.created())
         if bulk.outcome.rejected:
-            self.forget()  # someone may now mend the mapping
-        elif isinstance(keys, Run):  # the next page of a fill follows at once
+            self.forget()  # someone may now correct the mapping
+        elif self.is_in_a_pass:  # the next page follows at once
             self._look_stands_until = time.monotonic() + _LOOK_STANDS_SECONDS
         return bulk.outcome
 
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
-        try:
-            return {each._id: bytes(each._source) for each in self._get(keys) if each._source}
-        except UnreadableReplyError:
-            # A document is kept as it came, and another writer's may hold a comment, or half a character.
-            if len(keys) == 1:
-                return {keys[0]: b"a document that is not valid JSON"}
-            return self.fetch(keys[::2]) | self.fetch(keys[1::2])
+        def some(keys: list[str]) -> list[tuple[str, bytes]]:
+            return [(each._id, bytes(each._source)) for each in self._get(keys) if each._source]
+
+        # A document is kept as it came, and another writer's may hold a comment, or half a character.
+        invalid = b"a document that is not valid JSON"
+        return dict(bisect(list(keys), some, lambda key, _: [(key, invalid)], UnreadableReplyError))
 
     def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
         """In another's index, only we give documents a version that is MySQL's clock since the claim."""
@@ -236,7 +241,7 @@ class SearchTarget(Target):
         if not (versions and self.index) or self.index.is_wholly_ours:
             return dict.fromkeys(versions, True)
         earliest = max(claim.since if (claim := self.index.claim) else 0, _EARLIEST_MICROS)
-        latest = clock_micros(self._source.database) + _SET_BACK_MICROS
+        latest = clock_micros(self._query.database) + _SET_BACK_MICROS
         return {key: earliest <= version <= latest for key, version in versions.items()}
 
     def _is_all_ours(self) -> bool:
@@ -282,21 +287,21 @@ class SearchTarget(Target):
             ]
         return self._matching({"terms": {field: values}}) if values else iter(())
 
-    def loss(self) -> Loss | None:
+    def loss(self) -> BackfillRequest | None:
         index = self.ensure_index()
         if index.is_ours and index.filled_by != self.spec.fingerprint():
             index.reread_meta()  # another worker may have dealt with it
         is_first_look, is_same = self._watched_uuid is None, self._watched_uuid == index.uuid
         if index.is_ours and index.filled_by is None:
-            return Loss("the index is new", False)
+            return BackfillRequest("the index is new", False)
         if index.is_ours and index.filled_by != self.spec.fingerprint():
-            return Loss("the view was edited", True)
+            return BackfillRequest("the view was edited", True)
         if index.is_ours and not index.is_fitted and self._would_write_otherwise(index):
-            return Loss("values are now fitted to the mapping", False)
+            return BackfillRequest("values are now fitted to the mapping", False)
         if not index.is_ours and not is_first_look and not is_same:
-            return Loss("the index was replaced", True)
+            return BackfillRequest("the index was replaced", True)
         if not is_same and self.is_empty():
-            return Loss("the index is empty", False)
+            return BackfillRequest("the index is empty", False)
         self.is_adopted, self._watched_uuid = (
             not index.is_ours and (is_first_look or self.is_adopted),
             index.uuid,
@@ -313,7 +318,7 @@ class SearchTarget(Target):
         self._has_weighed_refit = not differs
         return differs
 
-    def note_refill(self) -> None:
+    def note_backfill(self) -> None:
         assert self.index
         if self.index.is_ours:
             self.index.mark_filled()

@@ -11,19 +11,18 @@ from typing import Any
 import structlog
 from pymysql.constants import FIELD_TYPE
 
-from cdc.apply.search.analyzers import with_analyzers
 from cdc.apply.search.bulk import Bulk
-from cdc.apply.search.client import ForbiddenError, Refusal, SearchClient
+from cdc.apply.search.client import ForbiddenError, RequestRefusedError, SearchClient
 from cdc.apply.search.documents import Documents
 from cdc.apply.search.index import Index, new_mapping, new_settings
 from cdc.apply.search.mapping import INTEGER_BITS, Fields, as_properties, type_of
-from cdc.apply.search.scratch import scratch_index
-from cdc.apply.search.selection import Selection
+from cdc.apply.search.probes import scratch_index, with_analyzers
+from cdc.apply.search.select_list import SelectList
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.search.values import parsed_json
-from cdc.apply.views.query_result import INTEGER_TYPES, QueryResult
+from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.target import Rejected
-from cdc.mysql.results import ResultColumn
+from cdc.mysql.results import INTEGER_TYPES, ResultColumn
 
 log = structlog.get_logger()
 
@@ -50,7 +49,7 @@ _FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*").fullmatch
 
 class Trial:
     def __init__(
-        self, client: SearchClient, spec: SearchViewSpec, selection: Selection, index: Index | None
+        self, client: SearchClient, spec: SearchViewSpec, selection: SelectList, index: Index | None
     ) -> None:
         self._client, self._spec, self._selection, self._index = client, spec, selection, index
         self._stands_for = {twin: name for name, twin in selection.twins.items()}
@@ -145,7 +144,7 @@ class Trial:
                 if path:  # it may make an index, and may not write
                     raise
                 reason = refusal.message
-            except Refusal as refusal:
+            except RequestRefusedError as refusal:
                 if path or (not index and refusal.kind != "validation_exception"):
                     raise spec.error(
                         f"has a `mapping` or `settings` that is refused. {refusal.message}", refusal.hint

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
+from cdc.apply.views.paging import KeyPage
 from cdc.apply.views.target import Entry, Rejected
 from cdc.apply.views.view import View
 
@@ -34,9 +35,9 @@ class Comparison(NamedTuple):
     stored_keys: list[str]
 
 
-def compare(view: View, keys: list[str]) -> Comparison:
+def compare(view: View, page: KeyPage) -> Comparison:
     unfit, whole = Rejected(), Comparison({}, [])
-    for part in view.in_parts(keys, lambda some: [_compare(view, some)], unfit):
+    for part in view.in_parts(page, lambda some: [_compare(view, some)], unfit):
         whole.differences.update(part.differences)
         whole.stored_keys.extend(part.stored_keys)
     if unfit:
@@ -46,11 +47,11 @@ def compare(view: View, keys: list[str]) -> Comparison:
     return whole
 
 
-def _compare(view: View, keys: list[str]) -> Comparison:
+def _compare(view: View, page: KeyPage) -> Comparison:
     target, unfit = view.target, Rejected()
     # MySQL first, as its limit on a page's size then bounds what is fetched too.
-    entries = view.entries(keys, unfit)
-    stored = target.fetch(keys)
+    entries = view.entries(page, unfit)
+    stored = target.fetch(page.keys)
     differences = _unfit(view, unfit, stored)
     for key, entry in entries.items():
         if entry == (held := stored.get(key)) or (held is None and target.may_lack_entries):

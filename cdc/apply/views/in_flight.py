@@ -4,11 +4,11 @@ import time
 from contextlib import suppress
 
 from cdc.apply.views.view import View
-from cdc.broker.link import Connection
-from cdc.broker.topology import Topology
 from cdc.errors import CdcError
 from cdc.mysql.server import Server, log_end
 from cdc.state.checkpoint import stored_checkpoint
+from cdc.transport.base import Backlog
+from cdc.transport.choice import connect
 
 _POLL_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 60
@@ -22,24 +22,23 @@ def wait_for_changes_in_flight(view: View) -> bool:
     Returns False if no worker is running, so that nothing can be on its way.
     """
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    # Verifying needs neither broker nor checkpoint: without them, time alone tells a lasting difference.
-    with suppress(CdcError), Connection(view.pipeline.settings.rabbitmq, f"verify {view.spec.name}") as link:
-        topology = Topology(link, view.pipeline)
+    # Verifying needs neither transport nor checkpoint: without them, time alone tells a lasting difference.
+    with suppress(CdcError), connect(view.pipeline, f"verify {view.spec.name}") as transport:
 
-        def queues() -> list[tuple[int, int]]:
-            return [topology.inspect(queue) or (0, 0) for queue in view.spec.input_queues()]
+        def backlogs() -> list[Backlog]:
+            return list(filter(None, map(transport.topology.backlog, view.spec.input_queues())))
 
-        if not any(workers for _, workers in queues()):
+        if not any(each.consumers for each in backlogs()):
             return False
         with suppress(CdcError):
             _wait_for_capture(view, deadline)
-        while any(ready for ready, _ in queues()) and time.monotonic() < deadline:
+        while any(each.records for each in backlogs()) and time.monotonic() < deadline:
             view.worker.sleep(_POLL_SECONDS)
     return True
 
 
 def _wait_for_capture(view: View, deadline: float) -> None:
-    settings, database = view.pipeline.settings, view.source.database
+    settings, database = view.pipeline.settings, view.query.database
     end = log_end(database, Server.describe(database))
     patience = _TRAILING_SECONDS if settings.state_table else _STALLED_SECONDS
     position, moved_at = None, 0.0

@@ -8,12 +8,12 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import TypeVar
 
-from cdc.apply.views.paging import KEY_SECONDS
+from cdc.apply.bisection import bisect
+from cdc.apply.views.paging import KEY_SECONDS, KeyPage
 from cdc.apply.views.query import PageOverrunError, QueryFailedError, ViewQuery
-from cdc.apply.views.table_keys import Span, TableKeys
+from cdc.apply.views.table_keys import TableKeys
 from cdc.apply.views.target import Rejected
 from cdc.worker import beat
 
@@ -25,49 +25,42 @@ _NEIGHBOURS_TRIED = 20
 class Isolation:
     """`values` are those of the column that keys come from. `trial` asks about some, and changes nothing."""
 
-    def __init__(self, source: ViewQuery, values: TableKeys, trial: Callable[[list[str]], object]) -> None:
-        self._source, self._values, self._trial = source, values, trial
+    def __init__(self, query: ViewQuery, values: TableKeys, trial: Callable[[KeyPage], object]) -> None:
+        self._query, self._values, self._trial = query, values, trial
         self._witness: list[str] = []  # the last that worked
 
     def in_parts(
-        self, keys: list[str], work: Callable[[list[str]], Iterable[T]], rejected: Rejected
+        self, page: KeyPage, work: Callable[[KeyPage], Iterable[T]], rejected: Rejected
     ) -> Iterator[T]:
         """What `work` gives for all of the keys but those to blame, which go to `rejected`."""
-        parts = [keys] if keys else []
-        while parts:
-            part = parts.pop()
+        try:
             beat()
-            try:
-                yield from work(part)
-            except QueryFailedError as failure:
-                if part is keys:
-                    self._source.field_names()  # if this fails too, no key is to blame
-                    if isinstance(keys, Span):
-                        part = keys = self._values.within(keys)
-                if len(part) == 1:
-                    yield from self._alone(part[0], keys, work, failure, rejected)
-                elif isinstance(failure, PageOverrunError):
-                    # What is still to do was cut before this was known.
-                    rest = list(chain(part, *reversed(parts)))
-                    parts = _cut(rest, min(self._source.page_size.keys, len(part) // 2))
-                else:
-                    parts += _cut(part, (len(part) + 1) // 2)
+            yield from work(page) if page.size else ()
+            return
+        except QueryFailedError as error:
+            self._query.field_names()  # if this fails too, no key is to blame
+            first_failure = error
+        keys = self._values.within(page.range) if page.range and not page.is_listed else page.keys
 
-    def _alone(
-        self,
-        key: str,
-        neighbours: Sequence[str],
-        work: Callable[[list[str]], Iterable[T]],
-        failure: QueryFailedError,
-        rejected: Rejected,
-    ) -> Iterator[T]:
-        with self._source.patiently():
-            self._require_witness(key, neighbours, failure)
-            try:
-                yield from work([key])
-            except QueryFailedError as again:
-                self._require_witness(key, neighbours, again)
-                rejected[key] = f"it {again.problem}"
+        def on_part(part: list[str]) -> Iterable[T]:
+            if part is keys:
+                raise first_failure  # that attempt has been made
+            beat()
+            return work(KeyPage(part))
+
+        def alone(key: str, failure: QueryFailedError) -> Iterator[T]:
+            with self._query.patiently():
+                self._require_witness(key, keys, failure)
+                try:
+                    yield from work(KeyPage([key]))
+                except QueryFailedError as again:
+                    self._require_witness(key, keys, again)
+                    rejected[key] = f"it {again.problem}"
+
+        yield from bisect(keys, on_part, alone, QueryFailedError, self._largest_part)
+
+    def _largest_part(self, failure: QueryFailedError) -> int | None:
+        return self._query.page_size.keys if isinstance(failure, PageOverrunError) else None
 
     def _require_witness(self, key: str, neighbours: Sequence[str], failure: QueryFailedError) -> None:
         """Raise unless the query works for another key that has a row, or there is no such key."""
@@ -77,12 +70,12 @@ class Isolation:
                 tried.add(other)
                 beat()
                 with suppress(QueryFailedError):
-                    self._trial([other])
+                    self._trial(KeyPage([other]))
                     self._witness = [other]
                     return
         if len(tried) > 1:
             problem = f"{failure.problem.rstrip('.')}. That is so for the key {key!r}, and each other tried."
-            raise QueryFailedError(self._source.spec, problem, failure.hint)
+            raise QueryFailedError(self._query.spec, problem, failure.hint)
 
     def _candidates(self, neighbours: Sequence[str]) -> Iterator[str]:
         yield from self._values.existing(self._witness)
@@ -91,8 +84,3 @@ class Isolation:
             yield from self._values.existing(
                 random.sample(neighbours, min(len(neighbours), _NEIGHBOURS_TRIED))
             )
-
-
-def _cut(keys: list[str], size: int) -> list[list[str]]:
-    """The last part first."""
-    return [keys[start : start + size] for start in reversed(range(0, len(keys), max(size, 1)))]

@@ -1,6 +1,5 @@
 """Rows as JSON, made a column at a time. What MySQL sends is mostly JSON already, but for the quotes."""
 
-import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cache
@@ -10,8 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 from pymysql.constants import FIELD_TYPE
 
-from cdc.apply.views.query_result import INTEGER_TYPES, is_plain_text, typed
-from cdc.mysql.results import ResultColumn
+from cdc.apply.views.query_result import is_plain_text, typed
+from cdc.mysql.results import INTEGER_TYPES, ResultColumn
 
 NULL = b"null"
 
@@ -20,7 +19,6 @@ encode_json = _encoder.encode
 exact_json = msgspec.json.Decoder(float_hook=Decimal)  # keeps every digit of a number
 
 _NEEDS_ESCAPING = (*range(0x20), *b'"\\')
-_PADDING = re.compile(rb" 00*(?=[0-9])")
 
 
 class Cells(NamedTuple):
@@ -38,10 +36,7 @@ class Cells(NamedTuple):
 
 def json_cells(column: ResultColumn) -> Cells:
     if column.type in INTEGER_TYPES or column.type == FIELD_TYPE.NEWDECIMAL:
-        digits = [each or NULL for each in column.raw] if column.has_nulls else column.raw
-        # Not by the ZEROFILL flag, which an expression over such a column may lack.
-        is_padded = _PADDING.search(line := b" ".join([b"", *digits]))
-        return Cells(_PADDING.sub(b" ", line).split() if is_padded else digits)
+        return Cells([each or NULL for each in column.raw] if column.has_nulls else column.raw)
     if is_plain_text(column) and not column.has_nulls and _stands_in_quotes(b" ".join(column.raw)):
         return Cells(column.raw, lack_quotes=True)
     return encoded(typed(column))

@@ -11,6 +11,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
+from cdc.apply.views.paging import KeyRange
 from cdc.mysql.results import utf8
 
 Escape = Callable[[Any], str]
@@ -49,8 +50,8 @@ class KeyType:
     def among(self, column: str, keys: Sequence[str]) -> str:
         return f"{column} IN ({','.join(map(self.literal, keys)) or 'NULL'})"
 
-    def between(self, column: str, keys: Sequence[str]) -> str:
-        return f"{self.ordered(column)} BETWEEN {self.literal(keys[0])} AND {self.literal(keys[-1])}"
+    def between(self, column: str, keys: KeyRange) -> str:
+        return f"{self.ordered(column)} BETWEEN {self.literal(keys.first)} AND {self.literal(keys.last)}"
 
     def exactly(self, column: str, key: str) -> str:
         return f"({column} = {self.literal(key)} AND {self.selected(column)} = {self.literal(key)})"
@@ -89,7 +90,7 @@ class _Integer(KeyType):
 
     def from_selected(self, values: list[bytes]) -> list[str]:
         try:
-            return [f"{int(value)}" for value in values]  # ZEROFILL pads it
+            return [f"{int(value)}" for value in values]
         except ValueError:
             # The key is compared with a DECIMAL or with text, where 7.00 and '7,8' are 7, and 'x' is 0.
             texts = (value.decode("latin-1") for value in values)

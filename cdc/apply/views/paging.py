@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cdc.mysql.results import Limit
 
@@ -18,6 +18,32 @@ _PAGE_SECONDS = 1
 # Earlier pages say nothing for sure of the next, which is abandoned past these.
 _LIMIT_BYTES, _LIMIT_PAGES = 3 << 20, 5
 _CUT_AFTER_OVERRUN = 8
+
+
+class KeyRange(NamedTuple):
+    """All of a table's keys from the first to the last, which MySQL can read at once."""
+
+    first: str
+    last: str
+    size: int
+
+
+class KeyPage(NamedTuple):
+    keys: list[str]
+    range: KeyRange | None = None  # if they are one. The keys themselves may then not have been fetched.
+
+    @property
+    def is_listed(self) -> bool:
+        """If not, reading it gives the keys that have rows, and nothing of the others."""
+        return bool(self.keys) or not self.range
+
+    @property
+    def size(self) -> int:
+        return self.range.size if self.range else len(self.keys)
+
+    @property
+    def last(self) -> str:
+        return self.range.last if self.range else self.keys[-1]
 
 
 class PageSize:

@@ -9,11 +9,11 @@ from typing import TypeVar
 from pymysql.constants import ER
 
 from cdc.apply.views.keys import KeyType, key_type
-from cdc.apply.views.paging import KEY_SECONDS, PageSize
+from cdc.apply.views.paging import KEY_SECONDS, KeyPage, PageSize
 from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.spec import Join, ViewSpec
 from cdc.apply.views.sql import KeyedSql, Query
-from cdc.apply.views.table_keys import Run, Span, TableKeys, key_count
+from cdc.apply.views.table_keys import TableKeys
 from cdc.config.declarations import TablePattern
 from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
@@ -73,12 +73,12 @@ class ViewQuery:
     def use_query(self, text: str) -> None:
         """The declared query, or a target's rewriting of it."""
         spec = self.spec
-        self.query = self._parsed(Query, "query", text, spec.key)
-        self.reads_ranges = self.query.takes_many and self.query.compares(
+        self.sql = self._parsed(Query, "query", text, spec.key)
+        self.reads_ranges = self.sql.takes_many and self.sql.compares(
             spec.table.database, spec.table.table, spec.key
         )
         # Each row's key is asked for as one more column, unless the query gives it anyway.
-        self._key_place = self.query.place_of_key() if self.reads_ranges else None
+        self._key_place = self.sql.place_of_key() if self.reads_ranges else None
 
     @property
     def key_type(self) -> KeyType:
@@ -89,24 +89,25 @@ class ViewQuery:
             return TableKeys(self, self.spec.table, join.via)
         return TableKeys(self, join.table, join.column)
 
-    def statements(self, keys: Sequence[str]) -> list[str]:
+    def statements(self, page: KeyPage) -> list[str]:
         """The SQL that `read` sends for these keys."""
         kind = self.key_type
-        if not self.query.takes_many:
-            return [self.query.where(partial(kind.exactly, key=key)) for key in keys]
-        compare = kind.between if isinstance(keys, Run) and self.reads_ranges else kind.among
-        condition = partial(compare, keys=keys)
+        if not self.sql.takes_many:
+            return [self.sql.where(partial(kind.exactly, key=key)) for key in page.keys]
+        condition = partial(kind.among, keys=page.keys)
+        if page.range and self.reads_ranges:
+            condition = partial(kind.between, keys=page.range)
         if self._key_place is None:
-            return [self.query.for_many(condition, kind.selected)]
-        return [self.query.where(condition)]
+            return [self.sql.for_many(condition, kind.selected)]
+        return [self.sql.where(condition)]
 
-    def read(self, keys: Sequence[str]) -> list[QueryResult]:
+    def read(self, page: KeyPage) -> list[QueryResult]:
         """What each of its statements finds."""
-        results = self._within_limit(self.statements(keys), key_count(keys))
-        if not self.query.takes_many:
+        results = self._within_limit(self.statements(page), page.size)
+        if not self.sql.takes_many:
             return [
                 QueryResult([key], [key] * len(result.columns[0].raw), result.by_name())
-                for key, result in zip(keys, results, strict=True)
+                for key, result in zip(page.keys, results, strict=True)
             ]
         (result,) = results
         if self._key_place is None:
@@ -115,7 +116,7 @@ class ViewQuery:
         else:
             selected = result.columns[self._key_place]
         owners = self.key_type.from_selected(selected.raw)
-        return [QueryResult(owners if isinstance(keys, Span) else keys, owners, result.by_name())]
+        return [QueryResult(page.keys if page.is_listed else owners, owners, result.by_name())]
 
     @contextmanager
     def patiently(self) -> Iterator[None]:
@@ -129,14 +130,14 @@ class ViewQuery:
     def field_names(self) -> list[str]:
         """Runs the query for no key at all, so the server judges it."""
         with self._errors(reads_rows=False):
-            return self.database.select(self.query.for_no_key()).names
+            return self.database.select(self.sql.for_no_key()).names
 
     def unwatched_tables(self) -> list[str]:
         """Tables that the query names and the declaration does not. Those under an SQL view are unseen."""
         watched = {str(feed.table).lower() for feed in (self.spec, *self.spec.join)}
         is_stored = """SELECT 1 FROM information_schema.tables
             WHERE table_schema = %s AND table_name = %s AND table_type <> 'VIEW'"""
-        others = {table for _, table in self.query.tables if str(table).lower() not in watched}
+        others = {table for _, table in self.sql.tables if str(table).lower() not in watched}
         return sorted(
             str(each) for each in others if self.database.value(is_stored, (each.database, each.table))
         )

@@ -8,14 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from pymysql.constants import FIELD_TYPE
 
-from cdc.mysql.results import ResultColumn, utf8
+from cdc.mysql.results import INTEGER_TYPES, ResultColumn, utf8
 
 T = TypeVar("T")
 Row = dict[str, Any]
-
-
-def _real(digits: bytes) -> float:
-    return float(digits.lstrip(b"0") or 0)  # ZEROFILL pads even a negative zero
 
 
 def _json(text: bytes) -> Any:
@@ -29,11 +25,10 @@ def _bits(count: int, raw: bytes) -> int:
     return int(raw) if raw.isdigit() and (len(raw) != (count + 7) // 8 or number >> count) else number
 
 
-INTEGER_TYPES = {getattr(FIELD_TYPE, name) for name in ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")}
 _CONVERTERS: dict[int, Callable[[bytes], Any]] = {
     **dict.fromkeys(INTEGER_TYPES, int),
-    FIELD_TYPE.FLOAT: _real,
-    FIELD_TYPE.DOUBLE: _real,
+    FIELD_TYPE.FLOAT: float,
+    FIELD_TYPE.DOUBLE: float,
     FIELD_TYPE.NEWDECIMAL: lambda digits: Decimal(digits.decode()),
     FIELD_TYPE.JSON: _json,
 }

@@ -2,18 +2,13 @@
 
 import hashlib
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from cdc.config.declarations import BrokerName, ConsumerSpec, ListenerSpec, Pipeline, TableName, TablePattern
 from cdc.config.model import Model, OneOrMore
 from cdc.errors import ConfigError
-from cdc.worker import Worker
-
-if TYPE_CHECKING:
-    from cdc.apply.views.query import ViewQuery
-    from cdc.apply.views.target import Target
 
 
 class AbsentTableError(ConfigError):
@@ -75,16 +70,12 @@ class ViewSpec(ConsumerSpec, Feed):
         return self
 
     @abstractmethod
-    def open_target(self, pipeline: Pipeline, source: "ViewQuery") -> "Target":
-        """Contacts no server yet."""
-
-    @abstractmethod
     def destination(self) -> str:
         """In words, what it owns and no other view may write to."""
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, *more: object) -> str:
         """Changes when the declaration is edited so that the entries would differ."""
-        return hashlib.sha256(repr(self._entries_depend_on()).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((*self._entries_depend_on(), *more)).encode()).hexdigest()[:16]
 
     def _entries_depend_on(self) -> tuple[object, ...]:
         return str(self.table), self.key, self.query.strip()
@@ -127,17 +118,6 @@ class ViewSpec(ConsumerSpec, Feed):
             for part, feed, column, queue in feeds
             if not feed.queues
         ]
-
-    def probe(self, pipeline: Pipeline) -> None:
-        from cdc.apply.views.view import View
-
-        with View(self, pipeline) as view:
-            view.probe()
-
-    def run(self, pipeline: Pipeline, worker: Worker) -> None:
-        from cdc.apply.views.worker import ViewWorker
-
-        ViewWorker(self, pipeline, worker).run()
 
 
 def views_of(pipeline: Pipeline) -> dict[str, ViewSpec]:

@@ -1,77 +1,63 @@
 """The keys that the rows of a view's table have."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from cdc.apply.views.keys import KeyType
+from cdc.apply.views.paging import KeyPage, KeyRange, PageSize
 from cdc.config.names import TablePattern
-from cdc.mysql.database import quote_name
-
-if TYPE_CHECKING:
-    from cdc.apply.views.query import ViewQuery
+from cdc.mysql.database import keyset_page, quote_name
+from cdc.mysql.results import Result
 
 _SPREAD_POWERS = 20
 
 
-class Run(list[str]):
-    """All of a table's keys from the first to the last, which MySQL can read as one range."""
+class TableReader(Protocol):
+    page_size: PageSize
 
-
-class Span(Run):
-    """Only the two ends of a run. Reading it gives the keys that have rows, and nothing of the others."""
-
-    def __init__(self, first: str, last: str, size: int) -> None:
-        super().__init__((first, last))
-        self.size = size
-
-
-def key_count(keys: Sequence[str]) -> int:
-    return keys.size if isinstance(keys, Span) else len(keys)
+    def select(self, sql: str) -> Result: ...
+    def type_of(self, table: TablePattern, column: str) -> KeyType: ...
 
 
 class TableKeys:
     """The values of the view's key column, or of another that a join goes by."""
 
-    def __init__(self, source: "ViewQuery", table: TablePattern, column: str) -> None:
-        self._source, self._column = source, (table, column)
+    def __init__(self, reader: TableReader, table: TablePattern, column: str) -> None:
+        self._reader, self._column = reader, (table, column)
         self._table = quote_name(table.database, table.table)
         self._key = f"{self._table}.{quote_name(column)}"
 
     @property
     def kind(self) -> KeyType:
-        return self._source.type_of(*self._column)
+        return self._reader.type_of(*self._column)
 
-    def walk(self, condition: str = "TRUE", after: str | None = None) -> Iterator[list[str]]:
-        """Those of the rows that meet `condition`, in pages. A page's last key resumes."""
-        page_of = Run if condition == "TRUE" else list
-        while True:
-            size = self._source.page_size.keys
-            page = self._following(after, f"LIMIT {size}", condition)
-            if len(page) < size:
-                if page:
-                    yield page_of(dict.fromkeys(page))
+    def walk(self, condition: str = "TRUE", after: str | None = None) -> Iterator[KeyPage]:
+        """Those of the rows that meet `condition`. A page's last key resumes."""
+        while keys := self._following(after, size := self._reader.page_size.keys, condition=condition):
+            after, kind, is_last = keys[-1], self.kind, len(keys) < size
+            if not is_last:
+                # The page may have ended among spellings that MySQL equates, and `>` would skip the others.
+                equal = f"({condition}) AND {kind.ordered(self._key)} = {kind.literal(after)}"
+                keys += self._where(equal, "DISTINCT")
+            keys = list(dict.fromkeys(keys))
+            yield KeyPage(keys, KeyRange(keys[0], keys[-1], len(keys)) if condition == "TRUE" else None)
+            if is_last:
                 return
-            after, kind = page[-1], self.kind
-            # The page may have ended among spellings that MySQL equates, and `>` would skip the others.
-            page += self._where(
-                f"({condition}) AND {kind.ordered(self._key)} = {kind.literal(after)}", "DISTINCT"
-            )
-            yield page_of(dict.fromkeys(page))
 
-    def spans(self, after: str | None = None) -> Iterator[list[str]]:
-        """As `walk`, but only a page's ends are fetched, wherever they are enough to read and count it."""
-        if self._source.reads_ranges and self._are_unique():
-            while first := self._following(after, "LIMIT 1"):
-                size = self._source.page_size.keys
-                if not (last := self._following(after, f"LIMIT 1 OFFSET {size - 1}")):
+    def ranges(self, after: str | None = None) -> Iterator[KeyPage]:
+        """As `walk`, but only a page's ends are fetched, wherever they are enough to count it."""
+        if self._are_unique():
+            while first := self._following(after, 1):
+                size = self._reader.page_size.keys
+                if not (last := self._following(after, 1, offset=size - 1)):
                     break
                 after = last[0]
-                yield Span(first[0], after, size)
+                yield KeyPage([], KeyRange(first[0], after, size))
         yield from self.walk(after=after)
 
-    def within(self, span: Span) -> Run:
+    def within(self, keys: KeyRange) -> list[str]:
         kind = self.kind
-        return Run(self._where(f"{kind.between(self._key, span)} ORDER BY {kind.ordered(self._key)}"))
+        return self._where(f"{kind.between(self._key, keys)} ORDER BY {kind.ordered(self._key)}")
 
     def existing(self, keys: Sequence[str]) -> set[str]:
         """Those that a row of the table has."""
@@ -101,17 +87,18 @@ class TableKeys:
     def _indexes(self) -> list[list[dict[str, Any]]]:
         """The parts of each index that begins with the key."""
         indexes: dict[str, list[dict[str, Any]]] = {}
-        for part in self._source.select(f"SHOW INDEX FROM {self._table}").dicts():
+        for part in self._reader.select(f"SHOW INDEX FROM {self._table}").dicts():
             indexes.setdefault(part["Key_name"], []).append(part)
         return [parts for parts in indexes.values() if parts[0]["Column_name"] == self._column[1]]
 
-    def _following(self, after: str | None, limit: str, condition: str = "TRUE") -> list[str]:
+    def _following(
+        self, after: str | None, limit: int, offset: int = 0, condition: str = "TRUE"
+    ) -> list[str]:
         kind = self.kind
-        ordered = kind.ordered(self._key)
-        rest = "IS NOT NULL" if after is None else f"> {kind.literal(after)}"
-        return self._where(f"({condition}) AND {ordered} {rest} ORDER BY {ordered} {limit}")
+        past = [] if after is None else [kind.literal(after)]
+        return self._where(f"({condition}) AND {keyset_page([kind.ordered(self._key)], past, limit, offset)}")
 
     def _where(self, clauses: str, modifier: str = "") -> list[str]:
         kind = self.kind
         sql = f"SELECT {modifier} {kind.selected(self._key)} FROM {self._table} WHERE {clauses}"
-        return kind.from_selected(self._source.select(sql).columns[0].raw)
+        return kind.from_selected(self._reader.select(sql).columns[0].raw)

@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from cdc.apply.views.json_rows import exact_json
 from cdc.apply.views.query_result import QueryResult
+from cdc.apply.views.spec import ViewSpec
 from cdc.errors import FatalError, OutageError
+from cdc.transport.backfills import BackfillRequest
 
 T = TypeVar("T")
 
@@ -73,13 +75,6 @@ class Outcome:
     busy: BusyError | None = None
 
 
-class Loss(NamedTuple):
-    """Why a view must be filled again."""
-
-    reason: str
-    leaves_extras: bool  # entries may also be there that should not
-
-
 def key_by_key(
     rows_by_key: Mapping[str, list[T]], entry_of: Callable[[list[T]], Entry], rejected: Rejected
 ) -> dict[str, Entry]:
@@ -96,20 +91,26 @@ def key_by_key(
 class Target(ABC):
     """One thread at a time may use it. Other threads and processes write through their own."""
 
+    spec: ViewSpec
     nothing: Entry = None  # the entry of a key with no rows
     holds_json = True  # else text
     on_demand = False  # a change only drops the entry; a reader loads it
     may_lack_entries = False  # a missing entry is no fault
     is_shared = True  # others keep things there, so an entry is the view's only if a row could have its key
-    takes_spans = False  # `update` needs no list of the keys, and a key with no rows has no entry
+    takes_ranges = False  # `update` needs no list of the keys, and a key with no rows has no entry
     is_adopted = False  # someone else filled it, so a first start leaves it as it is
+    is_in_a_pass = False  # it is given one page after another
+
+    def fingerprint(self) -> str:
+        """Changes when the entries would differ for the same rows."""
+        return self.spec.fingerprint()
 
     @abstractmethod
     def probe(self, fields: Sequence[str]) -> None:
         """Raise if the server, or the names of the query's columns, will not do. Changes nothing."""
 
     def prepare_to_render(self) -> None:  # noqa: B027
-        """Called before a read for `render`, outside `update`. It may change the source's query."""
+        """Called before a read for `render`, outside `update`. It may change the view's query."""
 
     @abstractmethod
     def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
@@ -150,12 +151,12 @@ class Target(ABC):
         return False
 
     @abstractmethod
-    def loss(self) -> Loss | None:
+    def loss(self) -> BackfillRequest | None:
         """Whether the target is new, emptied or replaced. Asked every few seconds, so it is cheap."""
 
     @abstractmethod
-    def note_refill(self) -> None:
-        """The refill that the last `loss` called for is sure to happen: do not report that loss again."""
+    def note_backfill(self) -> None:
+        """The backfill that the last `loss` called for is sure to happen: do not report that loss again."""
 
     def note_complete_pass(self) -> None:  # noqa: B027
         """Every key of the table, and every stored one, has been refreshed."""

@@ -1,4 +1,4 @@
-"""Holds a whole view against MySQL, page by page, and mends it if asked.
+"""Holds a whole view against MySQL, page by page, and repairs it if asked.
 
 An entry may differ only because its change is still on the way. So a difference is first a suspect, and
 is reported once the pipeline has caught up and the stored entry has stayed wrong, and the same, for a while.
@@ -6,14 +6,13 @@ is reported once the pipeline has caught up and the stored entry has stayed wron
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cdc.apply import metrics
+from cdc.apply.views.backfill import in_lanes, paced, unwalked_keys
 from cdc.apply.views.compare import KINDS, Comparison, Difference, compare
 from cdc.apply.views.in_flight import wait_for_changes_in_flight
-from cdc.apply.views.paging import paged
-from cdc.apply.views.sync import in_lanes, paced, unwalked_keys
-from cdc.apply.views.tally import Tally
+from cdc.apply.views.paging import KeyPage, paged
 from cdc.apply.views.view import View
 
 Suspects = dict[str, Difference]
@@ -43,7 +42,7 @@ class Verification:
         suspects: Suspects = {}
         for page, comparison in self._comparisons():
             view.worker.sleep(0)
-            self.checked += len(page)
+            self.checked += page.size
             progress(self.checked)
             suspects |= comparison.differences
             if len(suspects) >= _MOST_SUSPECTS:
@@ -57,19 +56,19 @@ class Verification:
             metrics.DRIFT.labels(view.spec.name, kind).set(count)
         metrics.VERIFIED_AT.labels(view.spec.name).set_to_current_time()
 
-    def _comparisons(self) -> Iterator[tuple[list[str], Comparison]]:
+    def _comparisons(self) -> Iterator[tuple[KeyPage, Comparison]]:
         view = self._view
         if view.target.on_demand:
             yield from in_lanes(view, unwalked_keys(view, view.stored_keys(), self._rate), compare)
             return
         tally = Tally()
-        for page, comparison in in_lanes(view, paced(view, view.source.keys.walk(), self._rate), compare):
+        for page, comparison in in_lanes(view, paced(view, view.query.keys.walk(), self._rate), compare):
             tally.add(comparison.stored_keys)
             yield page, comparison
         # Usually the walk has met every stored entry, and MySQL need not be asked about each again.
-        for page in view.stored_keys():
+        for keys in view.stored_keys():
             view.worker.sleep(0)
-            tally.subtract(page)
+            tally.subtract(keys)
         if not tally.is_even():
             doubtful = paged(key for page in view.stored_keys() for key in page if tally.doubts(key))
             yield from in_lanes(view, unwalked_keys(view, doubtful, self._rate), compare)
@@ -80,10 +79,10 @@ class Verification:
         self.counts["foreign"] += len(confirmed) - len(ours)
         if self.repairs and ours:
             rejected = self._view.refresh(ours)
-            unmended = self._lasting(self._compare([key for key in ours if key not in rejected]))
+            unrepaired = self._lasting(self._compare([key for key in ours if key not in rejected]))
             for key, difference in ours.items():
                 difference.reason = rejected.get(key, difference.reason)
-                difference.repaired = key not in rejected and key not in unmended
+                difference.repaired = key not in rejected and key not in unrepaired
                 is_removed = difference.kind == "extra" or self._view.target.on_demand
                 self.counts["removed" if is_removed else "written"] += key not in rejected
         for difference in confirmed.values():
@@ -111,6 +110,32 @@ class Verification:
 
     def _compare(self, keys: list[str]) -> Suspects:
         differing: Suspects = {}
-        for page in paged(keys, self._view.source.page_size):
-            differing |= compare(self._view, page).differences
+        for page in paged(keys, self._view.query.page_size):
+            differing |= compare(self._view, KeyPage(page)).differences
         return differing
+
+
+_BUCKETS = 1 << 14
+
+
+class Tally:
+    """Compares two sets of keys in fixed memory: a bucket of hashes that both fill alike sums to zero."""
+
+    def __init__(self) -> None:
+        self._sums = [0] * _BUCKETS
+
+    def add(self, keys: Iterable[str], sign: int = 1) -> None:
+        sums = self._sums
+        for number in map(hash, keys):
+            # Made odd, because the empty string hashes to zero, which would count for nothing.
+            sums[number % _BUCKETS] += sign * (number | 1)
+
+    def subtract(self, keys: Iterable[str]) -> None:
+        self.add(keys, -1)
+
+    def is_even(self) -> bool:
+        return not any(self._sums)
+
+    def doubts(self, key: str) -> bool:
+        """True for every key that only one of the sets has, and for those that share its bucket."""
+        return bool(self._sums[hash(key) % _BUCKETS])

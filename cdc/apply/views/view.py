@@ -1,18 +1,16 @@
 """A view at work: the one way in which an entry is ever written."""
 
-import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 from cdc.apply.views.claim import Claimant
 from cdc.apply.views.isolation import Isolation
 from cdc.apply.views.keys import KeyType
-from cdc.apply.views.paging import paged
+from cdc.apply.views.paging import KeyPage, paged
 from cdc.apply.views.query import MissingTableError, QueryFailedError, ViewQuery
 from cdc.apply.views.spec import AbsentTableError, Join, ViewSpec
-from cdc.apply.views.table_keys import Run, Span
-from cdc.apply.views.target import BusyError, Entry, Rejected, Render
+from cdc.apply.views.target import BusyError, Entry, Rejected, Render, Target
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import CdcError, ConfigError
@@ -31,17 +29,24 @@ class View:
     """Holds connections, which open on first use. One thread at a time may use it."""
 
     def __init__(
-        self, spec: ViewSpec, pipeline: Pipeline, worker: Worker | None = None, adopts: bool = False
+        self,
+        spec: ViewSpec,
+        pipeline: Pipeline,
+        open_target: Callable[[Any, Pipeline, ViewQuery], Target],
+        worker: Worker | None = None,
+        adopts: bool = False,
     ) -> None:
         """One that `adopts` takes the target from its holder, and every entry there for its own."""
-        self.spec = spec
-        self.pipeline = pipeline
-        self.worker = worker or Worker(spec.name, threading.Event())
-        self.adopts = adopts
-        self.source = source = ViewQuery(spec, pipeline.settings.mysql)
-        self.target = spec.open_target(pipeline, source)
-        self.claimant = Claimant(spec, pipeline, source.database, self.target)
-        self.in_parts = Isolation(source, source.keys, self.entries).in_parts
+        self.spec, self.pipeline, self.adopts = spec, pipeline, adopts
+        self.worker = worker or Worker(spec.name)
+        self.query = query = ViewQuery(spec, pipeline.settings.mysql)
+        self._open_target, self.target = open_target, open_target(spec, pipeline, query)
+        self.claimant = Claimant(spec, pipeline, query.database, self.target)
+        self.in_parts = Isolation(query, query.keys, self.entries).in_parts
+
+    def another(self, worker: Worker) -> "View":
+        """The same view, for another thread."""
+        return View(self.spec, self.pipeline, self._open_target, worker, self.adopts)
 
     def __enter__(self) -> Self:
         return self
@@ -50,14 +55,14 @@ class View:
         self.close()
 
     def close(self) -> None:
-        self.source.database.close()
+        self.query.database.close()
         self.target.close()
 
     def is_idle(self) -> bool:
         """Whether it is optional and a table that it reads does not exist."""
         if self.spec.optional:
             try:
-                self.source.field_names()
+                self.query.field_names()
             except (MissingTableError, QueryFailedError) as error:
                 return isinstance(error, MissingTableError)
         return False
@@ -67,17 +72,17 @@ class View:
         self._refuse_sharing()
         if self.is_idle():
             return
-        source = self.source
+        query = self.query
         try:
-            source.keys.existing([])
-            fields = source.field_names()
-            source.read([])
-            conditions = [source.joined_to(join, []) for join in self.spec.join]
+            query.keys.existing([])
+            fields = query.field_names()
+            query.read(KeyPage([]))
+            conditions = [query.joined_to(join, []) for join in self.spec.join]
             if self.spec.refresh_at:
-                conditions.append(source.due_between("2000-01-01", "2000-01-01"))
+                conditions.append(query.due_between("2000-01-01", "2000-01-01"))
             for condition in conditions:
-                next(source.keys.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
-            unwatched = source.unwatched_tables()
+                next(query.keys.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
+            unwatched = query.unwatched_tables()
         except MissingTableError as error:
             raise AbsentTableError(error.message, error.hint) from None
         except QueryFailedError as error:
@@ -95,22 +100,22 @@ class View:
             self.claimant.check()
 
     def entries(
-        self, keys: Sequence[str], rejected: Rejected | None = None, render: Render | None = None
+        self, page: KeyPage, rejected: Rejected | None = None, render: Render | None = None
     ) -> dict[str, Entry]:
         """What the target should hold now. Keys whose rows make no entry go to `rejected`.
 
         Raises `QueryFailedError` if any of the keys fails the query: call it through `in_parts`.
         """
         entries: dict[str, Entry] = {}
-        if not isinstance(keys, Run):
-            kind = self.source.key_type
+        if not page.range:
+            kind = self.query.key_type
             # No change would ever name `01`, so it must have no entry.
-            entries = {key: None for key in keys if not is_canonical(kind, key)}
-            keys = [key for key in keys if key not in entries]
+            entries = {key: None for key in page.keys if not is_canonical(kind, key)}
+            page = KeyPage([key for key in page.keys if key not in entries])
         if render is None:
             self.target.prepare_to_render()
         try:
-            for found in self.source.read(keys) if keys else ():
+            for found in self.query.read(page) if page.size else ():
                 entries |= (render or self.target.render)(found, {} if rejected is None else rejected)
         except CdcError:
             raise
@@ -123,12 +128,12 @@ class View:
 
     def refresh(self, keys: Iterable[str]) -> Rejected:
         """Make these entries equal to MySQL as it is now, or later, whoever wrote them."""
-        return self._write(keys, None)
+        return self._write(KeyPage(list(keys)), None)
 
-    def backfill(self, keys: Iterable[str]) -> Backfilled:
+    def backfill(self, page: KeyPage) -> Backfilled:
         """As `refresh`, for keys that no change has named: an entry of others is not removed."""
         fates: dict[str, str] = {}
-        rejected = self._write(keys, fates)
+        rejected = self._write(page, fates)
         for key in rejected:
             fates.pop(key, None)
         return Backfilled(rejected, Counter(fates.values()))
@@ -140,13 +145,13 @@ class View:
 
     def keys_joined_to(self, join: Join, values: list[str], rejected: Rejected) -> Iterator[list[str]]:
         """The keys whose entries these values of a join's column bear on, in pages."""
-        source = self.source
+        query = self.query
 
-        def walk(some: list[str]) -> Iterator[list[str]]:
-            return source.keys.walk(source.joined_to(join, some))
+        def walk(some: KeyPage) -> Iterator[list[str]]:
+            return (page.keys for page in query.keys.walk(query.joined_to(join, some.keys)))
 
-        isolation = Isolation(source, source.values_of(join), lambda some: next(walk(some), None))
-        yield from isolation.in_parts(values, walk, rejected)
+        isolation = Isolation(query, query.values_of(join), lambda some: next(walk(some), None))
+        yield from isolation.in_parts(KeyPage(values), walk, rejected)
         if join.field:
             # Entries whose rows went before the view was watching can be found only in the target.
             for page in self.target.keys_holding(join.field, values):
@@ -155,16 +160,19 @@ class View:
     def stored_keys(self) -> Iterator[list[str]]:
         """The keys of the stored entries that could be the view's, in pages."""
         for page in self.target.stored_keys():
-            kind = self.source.key_type
+            kind = self.query.key_type
             yield [key for key in page if not self.target.is_shared or _canonical(kind, key) is not None]
 
     def without_rows(self, keys: Sequence[str]) -> list[str]:
         """Those of the target's keys that no row of the view's table has."""
-        source, unusable = self.source, Rejected()
-        kind, existing = source.key_type, source.keys.existing
-        possible = [key for key in keys if is_canonical(kind, key)]
-        parts = Isolation(source, source.keys, existing).in_parts(possible, existing, unusable)
-        present = set(parts)
+        query, unusable = self.query, Rejected()
+        kind = query.key_type
+
+        def existing(page: KeyPage) -> set[str]:
+            return query.keys.existing(page.keys)
+
+        possible = KeyPage([key for key in keys if is_canonical(kind, key)])
+        present = set(Isolation(query, query.keys, existing).in_parts(possible, existing, unusable))
         return [key for key in keys if key not in present and key not in unusable]
 
     def _refuse_sharing(self) -> None:
@@ -178,21 +186,22 @@ class View:
             if isinstance(other, ViewSpec) and spec.destination() == other.destination():
                 raise spec.error(f"writes to {spec.destination()}, as `{other.name}` does.", "Change either.")
 
-    def _write(self, keys: Iterable[str], fates: dict[str, str] | None) -> Rejected:
+    def _write(self, whole: KeyPage, fates: dict[str, str] | None) -> Rejected:
         rejected: Rejected = {}
-        for page in [keys] if isinstance(keys, Run) else paged(keys, self.source.page_size):
+        for page in [whole] if whole.range else map(KeyPage, paged(whole.keys, self.query.page_size)):
             for refused in self.in_parts(page, lambda part: [self._write_page(part, fates)], rejected):
                 rejected |= refused
         return rejected
 
-    def _write_page(self, pending: list[str], fates: dict[str, str] | None) -> Rejected:
+    def _write_page(self, pending: KeyPage, fates: dict[str, str] | None) -> Rejected:
         rejected: Rejected = {}
 
         def read(render: Render) -> dict[str, Entry]:
             nonlocal pending
             entries = self.entries(pending, rejected, render)
-            if isinstance(pending, Span):
-                pending = list(entries)  # another attempt must also reach those whose rows go meanwhile
+            if not pending.is_listed:
+                # Another attempt must also reach those whose rows go meanwhile.
+                pending = KeyPage(list(entries))
             if fates is not None:
                 self._spare_foreign(entries, fates)
             return entries
@@ -200,11 +209,11 @@ class View:
         def attempt() -> None:
             nonlocal pending
             self.claimant.hold()
-            while pending:
+            while pending.size:
                 self.worker.sleep(0)
-                outcome = (self.target.update if fates is None else self.target.store)(pending, read)
+                outcome = (self.target.update if fates is None else self.target.store)(pending.keys, read)
                 rejected.update(outcome.rejected)
-                pending = list(outcome.again)
+                pending = KeyPage(list(outcome.again))
                 if outcome.busy:
                     raise outcome.busy
 

@@ -15,7 +15,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Value]] = {
     **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint", "year"), int),
     "bit": int.from_bytes,
     "float": lambda text: shortest_float(float(text)),
-    "double": lambda text: float(text.lstrip("0") or 0),  # ZEROFILL pads even before the sign of -0
+    "double": float,
 }
 _EXPRESSIONS = {
     # Alone, a FLOAT is printed with six digits. Adding zero would lose the sign of a negative zero.

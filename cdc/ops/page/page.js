@@ -72,7 +72,7 @@ function showFigures(status) {
     figure("Lag", duration(binlog.lag_seconds), behind, binlog.lag_seconds > SLOW_SECONDS ? "bad" : ""),
     figure("Rows a second", count(perSecond(status, (it) => it.rows)), `${count(daemon.rows)} read`),
     figure("Messages a second", count(perSecond(status, (it) => it.confirmed)), `${count(daemon.confirmed)} confirmed`),
-    figure("Backlog", count(backlog), "queued or in hand", backlog > LONG_QUEUE ? "warn" : ""),
+    figure("Backlog", count(backlog), "queued or unacknowledged", backlog > LONG_QUEUE ? "warn" : ""),
     figure("Dead letters", count(broker.dead_letters), "parked with a reason", broker.dead_letters ? "bad" : ""),
   ]);
 }
@@ -96,7 +96,7 @@ function consumerNode({ name, kind }, status) {
   const part = status.daemon.parts.find((each) => each.name === name);
   if (!part) return node(name, `${kind} · not in this process`);
   const rate = perSecond(status, (it) => new Map(Object.entries(it.consumed)).get(name) ?? 0);
-  return node(name, `${part.state} · ${count(rate)}/s · ${count(part.in_hand)} in hand`, TONES[part.state]);
+  return node(name, `${part.state} · ${count(rate)}/s · ${count(part.in_hand)} unacknowledged`, TONES[part.state]);
 }
 
 // A column follows the order of the one after it, which keeps most wires from crossing.

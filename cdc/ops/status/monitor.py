@@ -9,10 +9,10 @@ from cdc.apply import metrics as apply_metrics
 from cdc.capture import metrics as capture_metrics
 from cdc.capture.service import Capture
 from cdc.config.declarations import Pipeline
-from cdc.ops.parts import are_ready
 from cdc.ops.status.errors import ErrorLog
+from cdc.ops.status.gauges import Gauges
 from cdc.ops.status.report import PartState, Process, Report
-from cdc.ops.status.survey import Survey
+from cdc.ops.workers import are_ready
 from cdc.worker import Worker
 
 _ANSWER_SECONDS = 3
@@ -26,16 +26,16 @@ class Monitor:
         self._errors = errors
         self._started = datetime.now(UTC)
         self._live_position = capture.confirmed_position if capture else lambda: None
-        self._survey = Survey(pipeline, self._live_position)
+        self._gauges = Gauges(pipeline, self._live_position)
 
     def show(self, pipeline: Pipeline, workers: list[Worker]) -> None:
         self.workers = workers
         if pipeline is not self.pipeline:
-            self.pipeline, old, self._survey = pipeline, self._survey, Survey(pipeline, self._live_position)
+            self.pipeline, old, self._gauges = pipeline, self._gauges, Gauges(pipeline, self._live_position)
             old.close()
 
     def report(self) -> Report:
-        binlog, broker = self._survey.take(_ANSWER_SECONDS)
+        binlog, broker = self._gauges.take(_ANSWER_SECONDS)
         workers = self.workers
         process = Process(
             version=_version(),
@@ -44,7 +44,7 @@ class Monitor:
             reload_failed=self.reload_failed,
             parts=[
                 PartState(
-                    worker.name, worker.state, worker.waiting_for, worker.retries, worker.messages_in_hand()
+                    worker.name, worker.state, worker.waiting_for, worker.retries, worker.unacknowledged()
                 )
                 for worker in workers
             ],

@@ -1,8 +1,11 @@
 """The report, as `cdc status --json` prints it. A figure that could not be measured is null."""
 
 from datetime import datetime
+from typing import Any
 
 import msgspec
+
+from cdc.config.declarations import Pipeline
 
 
 class Binlog(msgspec.Struct, kw_only=True):
@@ -59,3 +62,32 @@ class Report(msgspec.Struct, kw_only=True):
     binlog: Binlog
     broker: Broker
     errors: list[Error]  # newest first
+
+
+def layout(pipeline: Pipeline) -> dict[str, Any]:
+    """The pipeline as the status page draws it: tables, listeners, queues and consumers."""
+    filled = {queue for listener in pipeline.listeners for queue in listener.destination_queues}
+
+    def is_drawn(queue: str) -> bool:
+        """A view's queues for repairs and retries carry no table's changes."""
+        return queue in filled or not queue.startswith(f"cdc.{pipeline.settings.name}.")
+
+    return {
+        "listeners": [
+            {
+                "name": listener.name,
+                "tables": [str(table) for table in listener.table],
+                "exchange": listener.exchange,
+                "queues": listener.destination_queues,
+            }
+            for listener in pipeline.listeners
+        ],
+        "consumers": [
+            {
+                "name": consumer.name,
+                "kind": consumer.origin.kind,
+                "queues": [queue for queue in consumer.input_queues() if is_drawn(queue)],
+            }
+            for consumer in pipeline.consumers
+        ],
+    }

@@ -1,0 +1,213 @@
+"""Backfills a view while writes go on: every key of its table is refreshed like any changed key."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
+from typing import NamedTuple, TypeVar
+
+import structlog
+
+from cdc.apply.views.paging import KeyPage
+from cdc.apply.views.target import Rejected
+from cdc.apply.views.view import Backfilled, View
+from cdc.errors import CdcError
+from cdc.state.store import DamagedStateError, Document, FolderStore, state_folder
+
+T = TypeVar("T")
+
+# While one page is with MySQL and another with the target, a third is being built.
+_LANES = 3
+
+
+class Step(NamedTuple):
+    page: KeyPage
+    rejected: Rejected
+    counts: Counter[str]  # as in `Backfilled`
+    resume_after: str | None  # all of the table up to this key is done
+
+
+def backfill(
+    view: View, *, remove_extras: bool, after: str | None = None, rate: float | None = None
+) -> Iterator[Step]:
+    """Does the work as it is iterated. `rate` is in keys a second."""
+    target, keys = view.target, view.query.keys
+    view.claimant.hold(adopt=view.adopts)
+    # An extra is older than the backfill, so a target that starts empty has none, and needs no deletions.
+    is_empty = (remove_extras or target.takes_ranges) and not any(target.stored_keys())
+    walk = (
+        keys.ranges
+        if is_empty and target.takes_ranges and view.query.reads_ranges and not rate
+        else keys.walk
+    )
+    # A rate limit cuts pages, and only the end of a whole one can resume the walk.
+    page_ends: set[str] = set()
+
+    def walked() -> Iterator[KeyPage]:
+        for page in walk(after=after):
+            page_ends.add(page.last)
+            yield page
+
+    if not target.on_demand:
+        for page, done in in_lanes(view, paced(view, walked(), rate), View.backfill):
+            if page.last in page_ends:
+                after = page.last
+                page_ends.remove(after)
+            yield Step(page, *done, after)
+    if (remove_extras and not is_empty) or target.on_demand:
+        for page, done in in_lanes(view, unwalked_keys(view, view.stored_keys(), rate), _remove):
+            yield Step(page, *done, after)
+    if remove_extras:
+        target.note_complete_pass()
+
+
+def _remove(view: View, page: KeyPage) -> Backfilled:
+    """Stored keys that have no row, or any of a view that is filled on demand."""
+    authorship = view.authorship(page.keys)
+    foreign = set(view.without_rows([key for key, is_ours in authorship.items() if not is_ours]))
+    # An entry of others that has a row is replaced, as in any view. Only our own may simply be dropped.
+    dropped = [key for key, is_ours in authorship.items() if is_ours and view.target.on_demand]
+    view.refresh(dropped)
+    done = view.backfill(KeyPage(list(authorship.keys() - foreign - set(dropped))))
+    done.counts["removed"] += len(dropped)
+    done.counts["foreign"] += len(foreign)
+    return done
+
+
+def unwalked_keys(view: View, stored: Iterable[list[str]], rate: float | None) -> Iterator[KeyPage]:
+    """Those of the stored keys that a walk of the table does not visit."""
+    for page in paced(view, map(KeyPage, stored), rate):
+        view.worker.sleep(0)
+        yield page if view.target.on_demand else KeyPage(view.without_rows(page.keys))
+
+
+def in_lanes(
+    view: View, pages: Iterable[KeyPage], work: Callable[[View, KeyPage], T]
+) -> Iterator[tuple[KeyPage, T]]:
+    """Each page with the result of `work` on it, in order. A few run at once, on connections of their own."""
+    waiting: SimpleQueue[tuple[KeyPage, Future[tuple[KeyPage, T]]] | None] = SimpleQueue()
+
+    def serve(lane: View) -> None:
+        with lane:
+            for page, future in iter(waiting.get, None):
+                try:
+                    future.set_result((page, work(lane, page)))
+                except Exception as error:
+                    future.set_exception(error)
+
+    # Not a ThreadPoolExecutor: a process could not exit while one of its threads waits for a frozen server.
+    lanes = [view.another(view.worker) for _ in range(_LANES)]
+    for lane in lanes:
+        lane.query.page_size = view.query.page_size  # which the walk goes by
+        lane.target.is_in_a_pass = True
+    threads = [
+        Thread(target=serve, args=[lane], name=f"{view.spec.name} lane", daemon=True) for lane in lanes
+    ]
+    running: deque[Future[tuple[KeyPage, T]]] = deque()
+    for thread in threads:
+        thread.start()
+    try:
+        for page in (page for page in pages if page.size):
+            running.append(Future())
+            waiting.put((page, running[-1]))
+            while running and (len(running) > _LANES or running[0].done()):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    except KeyboardInterrupt:
+        view.worker.stopping.set()
+        raise
+    finally:
+        for _ in threads:
+            waiting.put(None)
+        for thread in threads:
+            thread.join(0 if view.worker.stopping.is_set() else None)
+
+
+def paced(view: View, pages: Iterable[KeyPage], rate: float | None) -> Iterator[KeyPage]:
+    if rate is None:
+        yield from pages
+        return
+    size = max(1, int(rate / 4))
+    due = time.monotonic()
+    for page in pages:
+        for start in range(0, page.size, size):
+            part = KeyPage(page.keys[start : start + size])
+            view.worker.sleep(max(0, due - time.monotonic()))
+            due = time.monotonic() + part.size / rate
+            yield part
+
+
+def left_alone(view: str, count: int) -> CdcError:
+    entries = "1 entry" if count == 1 else f"{count:,} entries"
+    return CdcError(
+        f"The view `{view}` left {entries} alone that it did not write, and that MySQL does not have.",
+        f"`cdc verify {view}` lists them. If they should go: cdc sync {view} --adopt",
+    )
+
+
+log = structlog.get_logger()
+
+_SAVE_SECONDS = 1
+_WITNESSES_ASKED = 100  # if none of them has an entry, the next save asks again
+
+
+class SyncProgress(Document):
+    declaration: str
+    after: str
+    keys_done: int
+    witness: str | None  # a key that was written. If it is gone, so may be all that was done.
+
+
+class ResumableBackfill:
+    """Lets an interrupted `cdc sync` go on from where it was."""
+
+    def __init__(self, view: View, *, restart: bool) -> None:
+        self._view = view
+        self._store = FolderStore(state_folder(view.pipeline.settings))
+        self._name = f"sync.{view.spec.name.encode('punycode').decode()}".removesuffix("-")
+        # One that did not adopt has passed over what this one must remove.
+        self._declaration = view.target.fingerprint() + " adopt" * view.adopts
+        self._saved = None if restart else self._load()
+        self.keys_done = self._saved.keys_done if self._saved else 0
+
+    def steps(self, rate: float | None) -> Generator[Step, None, None]:
+        """Does the work as it is iterated."""
+        view, saved = self._view, self._saved
+        after, witness = (saved.after, saved.witness) if saved else (None, None)
+        saved_at, may_save = time.monotonic(), True
+        for step in backfill(view, remove_extras=True, after=after, rate=rate):
+            self.keys_done += step.page.size
+            yield step
+            # A key that was refused must come up again, so nothing after it counts as done.
+            may_save = may_save and not step.rejected
+            if may_save and step.resume_after is not None and time.monotonic() - saved_at > _SAVE_SECONDS:
+                written = step.page.keys[:_WITNESSES_ASKED] or [step.page.last]
+                witness = witness or next(iter(view.target.fetch(written)), None)
+                may_save = self._save(
+                    SyncProgress(self._declaration, step.resume_after, self.keys_done, witness)
+                )
+                saved_at = time.monotonic()
+        with suppress(CdcError):
+            self._store.delete(self._name)
+
+    def _load(self) -> SyncProgress | None:
+        try:
+            saved = self._store.load(self._name, SyncProgress)
+        except DamagedStateError:
+            log.warning("starting from the beginning", damaged=self._store.describe(self._name))
+            return None
+        if saved and saved.declaration == self._declaration and saved.witness is not None:
+            return saved if self._view.target.fetch([saved.witness]) else None
+        return None
+
+    def _save(self, progress: SyncProgress) -> bool:
+        try:
+            self._store.save(self._name, progress)
+        except CdcError as error:
+            log.warning("this sync cannot be resumed if it is interrupted", reason=error.message)
+            return False
+        return True

@@ -1,1 +1,0 @@
-"""RabbitMQ: the only package that talks to pika."""

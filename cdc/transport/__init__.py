@@ -1,0 +1,1 @@
+"""Carries records from capture to consumers. `choice.connect` is the way in."""

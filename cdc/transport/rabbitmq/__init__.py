@@ -1,0 +1,1 @@
+"""The RabbitMQ back end: all that knows of AMQP."""
