@@ -46,3 +46,9 @@ class WorkerFailedError(OutageError):
 
 class Stopped(Exception):
     """Raised out of a wait when the process has been asked to stop."""
+
+
+class NewerFormatError(FatalError):
+    def __init__(self, subject: str, found: int, known: int) -> None:
+        problem = f"{subject} has format {found}; this release reads {known}."
+        super().__init__(problem, "Run the release that wrote it, or a later one.")

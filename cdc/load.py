@@ -13,7 +13,7 @@ from cdc.listeners.python.plugins import Declared, forget_files, import_plugin, 
 from cdc.transport import choice
 
 _KINDS = ("listener", "view", "consumer", "canal")
-SETTINGS_MODEL = settings_model([*choice.SECTIONS, *(each.section for each in BACKENDS if each.section)])
+SETTINGS_MODEL = settings_model([*choice.SECTIONS, *(each.settings for each in BACKENDS if each.settings)])
 
 
 class _Problems:

@@ -7,6 +7,8 @@ import traceback
 import structlog
 from structlog.typing import ExcInfo, Processor
 
+log = structlog.get_logger()
+
 # These report, with tracebacks or URLs, failures that we report ourselves.
 _SILENCED_LIBRARIES = ("pika", "httpx", "httpcore", "pymysqlreplication", "sqlglot", "waitress.queue")
 

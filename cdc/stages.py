@@ -8,7 +8,7 @@ Stage = Literal[
     "confirmed",  # the transport holds them safely
     "checkpoint written",
     "applied",  # a consumer's handler is done with a batch
-    "acknowledged",  # the transport has been told so
+    "acknowledged",  # the transport is being told so
 ]
 
 # Each is called on the thread that reached the stage, with the number of records that it concerns.

@@ -9,12 +9,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, Self, TypeVar
 
-import structlog
 import tenacity
 
 from cdc.errors import CdcError, OutageError, Stopped, WorkerFailedError
-
-log = structlog.get_logger()
+from cdc.logs import log
 
 T = TypeVar("T")
 State = Literal["starting", "working", "waiting", "failed", "standby"]

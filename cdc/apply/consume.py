@@ -104,6 +104,9 @@ class Handler(ABC):
     def handle(self, batch: Batch) -> None:
         """After an `OutageError` the same deliveries are handed over again."""
 
+    def probe(self) -> None:  # noqa: B027
+        """Raise if its server does not answer. Changes nothing."""
+
     def tick(self, outlet: Outlet) -> float:
         """Work that no record asks for. Called between batches; returns the seconds until it is due."""
         return _IDLE_SECONDS

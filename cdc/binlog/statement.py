@@ -5,16 +5,9 @@ from contextlib import suppress
 
 import msgspec
 
+from cdc.binlog import events
 from cdc.binlog.charsets import charset_of, text_decoder
 from cdc.binlog.compression import inflate
-from cdc.binlog.events import (
-    COMPRESSED_QUERY,
-    EXECUTE_LOAD_QUERY,
-    FLAGS_AT,
-    TYPE_AT,
-    ByteCursor,
-    MalformedError,
-)
 from cdc.errors import UnreadableEventError
 from cdc.mysql.position import Position
 
@@ -66,23 +59,23 @@ class Statement(msgspec.Struct, frozen=True):
 def parse_statement(event: bytes, end: int, position: Position) -> Statement:
     """`event` begins with its header, and its data stops at `end`."""
     try:
-        return _parse(ByteCursor(event, FLAGS_AT, end), position)
-    except MalformedError as error:
+        return _parse(events.ByteCursor(event, events.FLAGS_AT, end), position)
+    except events.MalformedError as error:
         raise UnreadableEventError(f"A query event cannot be read: {error}.") from None
 
 
-def _parse(cursor: ByteCursor, position: Position) -> Statement:
+def _parse(cursor: events.ByteCursor, position: Position) -> Statement:
     event_flags = cursor.integer(2)
-    kind = cursor.data[TYPE_AT]
+    kind = cursor.data[events.TYPE_AT]
     cursor.take(8)  # the thread and the duration
     name_size, error_code, status_size = cursor.integer(), cursor.integer(2), cursor.integer(2)
-    cursor.take(_LOAD_HEADER_SIZE if kind == EXECUTE_LOAD_QUERY else 0)
-    status, touched = _read_status(ByteCursor(cursor.take(status_size)))
+    cursor.take(_LOAD_HEADER_SIZE if kind == events.EXECUTE_LOAD_QUERY else 0)
+    status, touched = _read_status(events.ByteCursor(cursor.take(status_size)))
     database = cursor.take(name_size).decode(errors="replace")
     if cursor.integer():
-        raise MalformedError("its database name does not end where its length says")
+        raise events.MalformedError("its database name does not end where its length says")
     text = cursor.take(cursor.end - cursor.offset)
-    if kind == COMPRESSED_QUERY:
+    if kind == events.COMPRESSED_QUERY:
         text = inflate(text)
     charsets = status.get(_CHARSETS, 0)
     client_charset = charset_of(charsets & 0xFFFF)
@@ -113,7 +106,7 @@ def _may_be_rewritten(text: bytes) -> bool:
     return bool(layout and text.startswith((b"`", b'"'), layout.end()))
 
 
-def _read_status(cursor: ByteCursor) -> tuple[dict[int, int], list[str]]:
+def _read_status(cursor: events.ByteCursor) -> tuple[dict[int, int], list[str]]:
     """The numeric variables, and the databases. Servers write new kinds last, so one ends the list."""
     values: dict[int, int] = {}
     databases = []

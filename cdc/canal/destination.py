@@ -9,16 +9,20 @@
 import re
 import threading
 from collections import deque
+from contextlib import suppress
+from functools import partial
 from itertools import count
 
 from cdc.apply.consume import Outlet
 from cdc.canal.entries import EntryWriter, template_for
-from cdc.canal.event_feed import read_event
-from cdc.canal.spec import CanalSpec
-from cdc.errors import CdcError
+from cdc.canal.spec import CanalSpec, read_event
+from cdc.config.declarations import Pipeline
+from cdc.errors import CdcError, Stopped
 from cdc.record import Delivery
 from cdc.transport.base import Subscription
+from cdc.transport.choice import connect
 from cdc.transport.dead_letters import DeadLetter
+from cdc.worker import Worker
 
 MOST_EVENTS = 500  # in a batch
 NO_BATCH = -1
@@ -141,3 +145,45 @@ class CanalDestination:
             problem = "not an event that the port can read"
             self._outlet.dead_letter([DeadLetter.of_unreadable(delivery, self.spec.name, problem, error)])
             return []
+
+
+_LOOK_SECONDS = 0.25
+
+
+def supply(destination: CanalDestination, pipeline: Pipeline, worker: Worker) -> None:
+    """Keeps it joined to its queue until told to stop. Its clients see an outage only as empty batches."""
+    with suppress(Stopped):
+        while True:
+            worker.outlast_outages(partial(_supply_while_subscribed, destination, pipeline, worker))
+
+
+def _supply_while_subscribed(destination: CanalDestination, pipeline: Pipeline, worker: Worker) -> None:
+    # With no client nothing is taken: the broker would tire of waiting for the ack, and the port of
+    # another process may have one.
+    spec = destination.spec
+    with connect(pipeline, worker.name) as transport:
+        transport.topology.declare(spec.input_queues())
+        while not (destination.subscribers and transport.locks.acquire(spec.name)):
+            if destination.subscribers:
+                worker.standing_by("another process is serving a client of this destination")
+            else:
+                worker.working()
+            _pause(destination, worker)
+            transport.check()
+        # Twice a batch, so that the next one arrives while the client works on this one.
+        subscription = transport.subscribe(spec.input_queues(), prefetch=2 * MOST_EVENTS)
+        worker.unacknowledged = subscription.unacknowledged
+        destination.attach(subscription, Outlet(transport, spec.name, worker))
+        try:
+            while destination.subscribers and destination.is_attached:
+                worker.working()
+                _pause(destination, worker)
+                subscription.take(0, 0)  # raises if it has failed
+        finally:
+            destination.detach()
+
+
+def _pause(destination: CanalDestination, worker: Worker) -> None:
+    with destination.changed:
+        destination.changed.wait(_LOOK_SECONDS)
+    worker.sleep(0)

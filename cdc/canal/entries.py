@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from cdc.binlog.table_schema import Row, TableSchema
-from cdc.canal.event_feed import QueuedEvent
 from cdc.canal.protocol import EVENT_TYPES, Boundary, Entry, EntryType, RowChange, RowData
+from cdc.canal.spec import QueuedEvent
 from cdc.listeners.formats.canal import mysql_type, sql_type, text_converter, widening_columns
 from cdc.listeners.values import changed_columns, converters, row_converter
 

@@ -12,16 +12,16 @@ from contextlib import contextmanager, suppress
 from hashlib import sha1
 from typing import Any, NamedTuple
 
-import structlog
 from google.protobuf.message import DecodeError
 
 from cdc.canal import protocol
-from cdc.canal.destination import MOST_EVENTS, NO_BATCH, CanalDestination, Subscriber
+from cdc.canal.destination import MOST_EVENTS, NO_BATCH, CanalDestination, Subscriber, supply
 from cdc.canal.protocol import PacketType
 from cdc.canal.spec import CanalSpec
 from cdc.config.address import Address
-
-log = structlog.get_logger()
+from cdc.config.declarations import Pipeline
+from cdc.logs import log
+from cdc.worker import Worker
 
 MAX_PACKET_BYTES = 64 << 10
 _LOGIN_SECONDS = 10
@@ -249,6 +249,11 @@ class _Port:
                 ClientSession(connection, client, self.destinations).run()
         finally:
             self._clients.discard(connection)
+
+
+def serve(spec: CanalSpec, pipeline: Pipeline, worker: Worker) -> None:
+    with offering(spec) as destination:
+        supply(destination, pipeline, worker)
 
 
 @contextmanager

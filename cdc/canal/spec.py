@@ -1,12 +1,23 @@
-"""`[canal.NAME]`. The name is the destination that clients ask for."""
+"""`[canal.NAME]`, where NAME is the destination that clients ask for, and what capture puts in its queue.
 
-from typing import Annotated, Self
+The port makes the protobuf of that, which spares capture the work.
+"""
 
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Raw
 from pydantic import Field, SecretStr, model_validator
 
+from cdc.binlog.table_schema import TableSchema
 from cdc.config.address import Address
 from cdc.config.declarations import CanalOptions, ConsumerSpec, ListenerSpec, Selection
 from cdc.config.settings import HostAndPort
+from cdc.listeners.change import Event, RowChange
+from cdc.listeners.formats.canal import ROW_EVENTS, statement_type
+from cdc.listeners.sender import CodedListener, Sender, address_for, event_by_event
+from cdc.listeners.source_metadata import event_position, progress_of, server_id, xid
+from cdc.record import Record
 
 
 class CanalSpec(ConsumerSpec, Selection, CanalOptions):
@@ -28,7 +39,82 @@ class CanalSpec(ConsumerSpec, Selection, CanalOptions):
         return [self.private_queue()]
 
     def own_listeners(self) -> list[ListenerSpec]:
-        from cdc.canal.event_feed import EventFeed
-
         keys = self.given((*Selection.model_fields, *CanalOptions.model_fields))
         return [self.own_listener(EventFeed, "changes", queue=self.private_queue(), **keys)]
+
+
+FORMAT = 1
+
+
+class QueuedChange(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
+    number: int
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+class QueuedEvent(msgspec.Struct, gc=False, omit_defaults=True):
+    """A rows event or a statement."""
+
+    format: int
+    # Left encoded, as the key to what the port has worked out for it.
+    schema: Raw = msgspec.field(name="shape")
+    type: str  # Canal's name for it
+    file: str
+    offset: int
+    begin: int  # the offset of its transaction
+    size: int
+    server_id: int
+    seconds: int
+    gtid: str | None
+    xid: int | None
+    changes: list[QueuedChange] = []
+    ends_transaction: bool = False
+    sql: str | None = None
+
+
+_decode = msgspec.msgpack.Decoder(QueuedEvent).decode
+
+
+def read_event(body: bytes) -> QueuedEvent:
+    """Raises ValueError if it is not what `EventFeed` writes."""
+    event = _decode(body)
+    if event.format > FORMAT:
+        raise ValueError(f"it has format {event.format}, and this release reads {FORMAT}")
+    return event
+
+
+class EventFeed(CodedListener):
+    @property
+    def dialect(self) -> str:
+        return "canal"
+
+    def sender(self, schema: TableSchema) -> Sender:
+        destination, routing_key = address_for(self, schema, "application/msgpack")
+        encode = msgspec.msgpack.Encoder().encode
+        encoded_schema, progress = Raw(encode(schema)), progress_of(self)
+
+        def send(event: Event, changes: list[RowChange]) -> list[Record]:
+            transaction = event.transaction
+            queued = QueuedEvent(
+                FORMAT,
+                encoded_schema,
+                ROW_EVENTS.get(event.operation, ""),
+                *event_position(event),
+                transaction.position.offset,
+                len(event.data),
+                server_id(transaction),
+                transaction.commit_micros // 1_000_000,
+                transaction.gtid,
+                xid(transaction),
+            )
+            if queued.type:
+                queued.changes = [QueuedChange(each.number, each.before, each.after) for each in changes]
+                is_snapshot = event.operation == "read"
+                queued.ends_transaction = is_snapshot or progress.last_row(event) == changes[-1].number
+            else:
+                queued.sql = transaction.statement(event.data).sql
+                queued.type = statement_type(queued.sql)
+            record_id = f"{event.ids}{changes[0].number}/{self.name}/0"
+            return [Record(destination, encode(queued), record_id, routing_key)]
+
+        return event_by_event(send)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Protocol, Self
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -13,14 +13,13 @@ from cdc.binlog.replication import ReplicationSession
 from cdc.binlog.source import Source, at_position
 from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
-from cdc.capture.batch import RecordBatch
-from cdc.capture.decoding import ChunkDecoder
+from cdc.capture.decoding import ChunkDecoder, WatchedTables
 from cdc.capture.gaps import Gaps
 from cdc.capture.requirements import column_problems, listener_problems, raise_first
-from cdc.capture.router import Router
+from cdc.capture.router import RecordBatch, Router
 from cdc.capture.statements import Statements
 from cdc.capture.visibility import Visibility
-from cdc.capture.watched import WatchedTables
+from cdc.closing import Closing
 from cdc.config.declarations import Pipeline
 from cdc.errors import FatalError, UnreadableEventError
 from cdc.mysql.position import Position
@@ -61,7 +60,7 @@ def open_history(
     return history
 
 
-class Reader:
+class Reader(Closing):
     def __init__(
         self,
         pipeline: Pipeline,
@@ -105,10 +104,7 @@ class Reader:
         self._visibility = Visibility(source, output.keep_waiting)
         self._session = ReplicationSession(source.database, start.position, server_id)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._session.close()
         self._visibility.close()
 

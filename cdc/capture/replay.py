@@ -6,8 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from cdc.binlog.gtid import parse_gtid
-from cdc.binlog.locate import position_of_gtid, usable_position
-from cdc.binlog.source import Source
+from cdc.binlog.source import Source, position_of_gtid, usable_position
 from cdc.capture.broken_feeds import BrokenFeeds
 from cdc.capture.gaps import Gaps
 from cdc.capture.reader import Reader, open_history

@@ -1,19 +1,16 @@
 """Finds where a checkpoint lies on the server that answers now, or says why it cannot."""
 
-import structlog
 from msgspec.structs import replace
 
 from cdc.binlog.gtid import GtidSet, parse_gtid
-from cdc.binlog.locate import position_after_gtids, position_of_gtid, usable_position
-from cdc.binlog.source import Source
+from cdc.binlog.source import Source, position_after_gtids, position_of_gtid, usable_position
 from cdc.config.settings import Settings
 from cdc.errors import CdcError, FatalError, OutageError
+from cdc.logs import log
 from cdc.mysql.position import FIRST_OFFSET, Position
 from cdc.state.checkpoint import Checkpoint, Prepared, load_checkpoint, save_checkpoint, with_pipeline_id
 from cdc.state.lease import Lease
 from cdc.state.store import DamagedStateError, open_store
-
-log = structlog.get_logger()
 
 _AFTER_A_JUMP = (
     "Views then repair themselves (`cdc verify` checks them); `cdc sync LISTENER` sends other consumers "

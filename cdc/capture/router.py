@@ -7,6 +7,7 @@ for each would cost more than the work in it.
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import count, repeat
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -14,15 +15,66 @@ from msgspec.structs import replace
 from cdc.binlog.rows import ENDED
 from cdc.binlog.table_schema import Row, TableSchema
 from cdc.binlog.transactions import Transaction
-from cdc.capture.batch import RecordBatch
-from cdc.capture.decoding import DecodedEvent
+from cdc.capture.decoding import DecodedEvent, WatchedTable
 from cdc.capture.gaps import Gaps
 from cdc.capture.visibility import TableChange
-from cdc.capture.watched import WatchedTable
 from cdc.errors import FatalError
-from cdc.listeners.binding import Dispatch
+from cdc.listeners.binding import Binding, Dispatch, Offer
 from cdc.listeners.change import Event, RowChange
-from cdc.listeners.sender import by_event
+from cdc.listeners.sender import OrderedRecord, by_event
+from cdc.record import Record
+
+_FULL_RECORDS = 4000
+_FULL_BYTES = 1 << 20
+
+# Gives what is sent in place of a record that the transport would refuse.
+DeadLetterFor = Callable[[Record, Binding, RowChange], Record]
+
+
+class RecordBatch:
+    """Records that wait to be sent together. A full batch is flushed, also in mid-transaction."""
+
+    def __init__(self, on_full: Callable[[], None]) -> None:
+        self.records: list[Record] = []
+        self._bytes = 0
+        self._on_full = on_full
+        self._largest_body = 1 << 62
+        self._dead_letter: DeadLetterFor = lambda record, *_: record
+
+    def limit_bodies(self, largest: int, dead_letter: DeadLetterFor) -> None:
+        self._largest_body, self._dead_letter = largest, dead_letter
+
+    def add(self, offers: list[Offer]) -> None:
+        """Adds the records for these changes in the log's order. If a listener fails, it adds none."""
+        sent: list[OrderedRecord] = []
+        for offer in offers:
+            if changes := offer.binding.passing(offer.changes):
+                sent += self._written(offer.binding, changes)
+        if len(offers) > 1:
+            sent.sort(key=attrgetter("order"))
+        self.records += [each.record for each in sent]
+        if self._bytes > _FULL_BYTES or len(self.records) > _FULL_RECORDS:
+            self._on_full()
+
+    def clear(self) -> None:
+        self.records, self._bytes = [], 0
+
+    def _written(self, binding: Binding, changes: list[RowChange]) -> list[OrderedRecord]:
+        sent = binding.send(changes)
+        sizes = [len(each.record.body) for each in sent]
+        if sizes and max(sizes) > self._largest_body:
+            return list(self._written_singly(binding, changes))
+        self._bytes += sum(sizes)
+        return sent
+
+    def _written_singly(self, binding: Binding, changes: list[RowChange]) -> Iterator[OrderedRecord]:
+        """Shows whose record is too large, and parts one that holds several rows."""
+        for change in changes:
+            for each in binding.send([change]):
+                if len(each.record.body) > self._largest_body:
+                    each.record = self._dead_letter(each.record, binding, change)
+                self._bytes += len(each.record.body)
+                yield each
 
 
 class _TableChanges(msgspec.Struct, gc=False):

@@ -3,7 +3,6 @@
 from collections import deque
 from contextlib import ExitStack, suppress
 
-import structlog
 from msgspec.structs import replace
 
 from cdc.binlog.source import Source
@@ -23,6 +22,7 @@ from cdc.capture.snapshot import Snapshots
 from cdc.capture.window import PublishWindow
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError, Stopped
+from cdc.logs import log
 from cdc.mysql.position import Position
 from cdc.mysql.server import Server, ServerChangedError
 from cdc.state.checkpoint import Checkpoint, load_checkpoint, save_checkpoint, with_pipeline_id
@@ -32,8 +32,6 @@ from cdc.transport.backfills import FIRST_START, BackfillRequest
 from cdc.transport.base import RecordTooLargeError, RefusedError, TransportError, UndeliveredError
 from cdc.transport.choice import connect
 from cdc.worker import Periodic, Worker
-
-log = structlog.get_logger()
 
 CAPTURE = "capture"
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable
 from cdc.binlog.statement import Statement
 from cdc.binlog.table_schema import TableSchema
 from cdc.binlog.transactions import Transaction
-from cdc.capture.batch import RecordBatch
+from cdc.capture.decoding import WatchedTables
 from cdc.capture.gaps import Gaps
-from cdc.capture.router import Router
-from cdc.capture.watched import WatchedTables
+from cdc.capture.router import RecordBatch, Router
 from cdc.config.declarations import ListenerSpec, Pipeline, TablePattern
 from cdc.listeners.binding import build_sender
 from cdc.listeners.change import Event, RowChange

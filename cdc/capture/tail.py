@@ -3,10 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import structlog
-
-from cdc.binlog.locate import usable_position
-from cdc.binlog.source import Source
+from cdc.binlog.source import Source, usable_position
 from cdc.binlog.table_schema import TableSchema
 from cdc.capture.gaps import Gaps
 from cdc.capture.reader import Reader, open_history
@@ -17,13 +14,12 @@ from cdc.config.settings import Settings
 from cdc.errors import ConfigError
 from cdc.listeners.binding import Binding
 from cdc.listeners.columns import withheld_names
+from cdc.logs import log
 from cdc.mysql.position import Position
 from cdc.record import Record
 from cdc.state.checkpoint import Checkpoint
 from cdc.state.store import open_store
 from cdc.worker import Worker
-
-log = structlog.get_logger()
 
 
 class _Printer:

@@ -9,6 +9,6 @@ def command(keep: bool) -> None:
     Starts MySQL, RabbitMQ, Redis and OpenSearch on loopback, shows and checks each effect, and stops
     them. It needs the `sandbox` extra, and touches no server of yours.
     """
-    from cdc.demo.play import play
+    from cdc.demo.scenes import play
 
     play(keep)

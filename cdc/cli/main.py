@@ -1,13 +1,16 @@
 """The entry point, and the one place that turns an error into text and an exit code."""
 
+import gc
 import io
+import os
 import sys
-from importlib import import_module
+import threading
+from importlib import import_module, reload
+from typing import Any
 
 import click
 
 from cdc.cli.options import config_option
-from cdc.cli.runtime import tune_runtime
 from cdc.cli.terminal import show_error
 from cdc.errors import CdcError, Stopped
 
@@ -60,3 +63,38 @@ def main() -> None:
         sys.exit(1)
     except (click.Abort, Stopped):
         sys.exit(_INTERRUPTED)
+
+
+def tune_runtime() -> None:
+    """Fits the interpreter and the libraries to a daemon that should start quickly and stay small."""
+    # Rows come by the thousand and form no cycles. By default the collector would look at each many times.
+    gc.set_threshold(10_000)
+    # NumPy would start a thread on every core, for algebra that nothing here does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its command line, which loads rich
+    _import_without("structlog", "rich")
+    _load_cryptography_when_needed()
+
+
+def _import_without(library: str, optional: str) -> None:
+    """The library loads the other if it is installed."""
+    if optional not in sys.modules:
+        sys.modules[optional] = None  # type: ignore[assignment]
+        try:
+            import_module(library)
+        finally:
+            del sys.modules[optional]
+
+
+def _load_cryptography_when_needed() -> None:
+    """It takes 8 MB, and is needed only without TLS, for a password that the server has not cached."""
+    _import_without("pymysql", "cryptography")
+    logins: Any = import_module("pymysql._auth")
+    one_at_a_time = threading.Lock()
+
+    def load_and_encrypt(*arguments: bytes) -> Any:
+        with one_at_a_time:
+            reload(logins)  # which also puts the real function back
+        return logins.sha2_rsa_encrypt(*arguments)
+
+    logins.sha2_rsa_encrypt = load_and_encrypt

@@ -84,7 +84,7 @@ def _narrowed(pipeline: "Pipeline", names: tuple[str, ...]) -> "Pipeline":
 
 
 def _locate(source: "Source", option: str, text: str) -> "Position":
-    from cdc.binlog import locate
+    from cdc.binlog import source as locate
     from cdc.binlog.gtid import parse_gtid
 
     if option.endswith("position"):

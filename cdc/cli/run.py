@@ -5,8 +5,9 @@ from functools import partial
 import click
 
 from cdc.cli.options import config_file, config_option, current_settings
-from cdc.cli.runtime import share_one_heap
 from cdc.errors import CdcError
+
+_M_ARENA_MAX = -8
 
 
 @click.command("run")
@@ -33,20 +34,26 @@ def command(only: tuple[str, ...]) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
-    import structlog
-
     from cdc.load import load_settings
-    from cdc.logs import is_json
+    from cdc.logs import is_json, log
     from cdc.ops.daemon import Daemon
 
     if only != ("capture",):  # which has few threads
-        share_one_heap()
+        _share_one_heap()
     settings = current_settings()
     try:
         Daemon(settings, partial(load_settings, config_file()), only).run()
     except CdcError as error:
         if not is_json(settings.log.format):
             raise
-        structlog.get_logger().error(error.message, hint=error.hint, exit_code=error.exit_code)
+        log.error(error.message, hint=error.hint, exit_code=error.exit_code)
         return error.exit_code
     return 0
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap that keeps its peak. Python's threads take turns, so one will do."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)

@@ -10,9 +10,8 @@ from cdc.cli.views import adopt_option, changes_made, chosen_views, counted, for
 from cdc.errors import UsageError
 
 if TYPE_CHECKING:
-    from cdc.apply.views.compare import Difference
     from cdc.apply.views.spec import ViewSpec
-    from cdc.apply.views.verify import Verification
+    from cdc.apply.views.verify import Difference, Verification
 
 _VALUE_WIDTH = 100
 
@@ -97,7 +96,7 @@ class _JsonLines:
         click.echo(_json({"view": view, **about, "fields": difference.fields()}))
 
     def summary(self, view: str, verification: "Verification") -> None:
-        from cdc.apply.views.compare import KINDS
+        from cdc.apply.views.verify import KINDS
         from cdc.apply.views.view import FATES
 
         counts = {"checked": verification.checked} | {kind: verification.found[kind] for kind in KINDS}
@@ -115,6 +114,6 @@ def _shown(sides: dict[str, Any], side: str) -> str:
 
 
 def _json(value: object) -> str:
-    from cdc.apply.views.json_rows import encode_json
+    from cdc.apply.views.query_result import encode_json
 
     return encode_json(value).decode()

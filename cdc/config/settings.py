@@ -22,8 +22,16 @@ from pydantic import (
 )
 
 from cdc.config.address import Address, parse_host_and_port, parse_url
-from cdc.config.model import LocalPath, Model, OneOrMore, Seconds, read_toml, validate
-from cdc.config.toml import TooLargeError, parse_toml
+from cdc.config.model import (
+    LocalPath,
+    Model,
+    OneOrMore,
+    Seconds,
+    TooLargeError,
+    parse_toml,
+    read_toml,
+    validate,
+)
 from cdc.errors import ConfigError
 
 S = TypeVar("S")
@@ -91,6 +99,16 @@ class Section(ServerSettings):
     SECTION: ClassVar[str]
     EXAMPLE_URL: ClassVar[str]
 
+    url: Any
+
+    @property
+    def address(self) -> Address:
+        return self._with_password(self.url)
+
+    def certificate_error(self, server: str) -> ConfigError:
+        fix = f"Set `ca_file` in [{self.SECTION}], and use a host name that the certificate has."
+        return ConfigError(f"The certificate of {server} cannot be verified.", fix)
+
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -102,10 +120,6 @@ class MySQLSettings(Section):
     url: Annotated[Address, url_with(mysql=3306, mariadb=3306)]
     tls: Literal["off", "preferred", "required", "verified"] | None = None
     server_id: int | None = Field(default=None, gt=0, lt=1 << 32)
-
-    @property
-    def address(self) -> Address:
-        return self._with_password(self.url)
 
     @property
     def tls_mode(self) -> str:

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pymysql
 from pymysql.constants import CLIENT, ER
 
+from cdc.closing import Closing
 from cdc.config.settings import MySQLSettings
 from cdc.errors import CdcError, ConfigError, OutageError
 from cdc.mysql.results import Limit, OverrunError, Result, select
@@ -91,7 +92,7 @@ def keyset_page(order: Sequence[str], after: Sequence[str], limit: int, offset: 
     return f"{past} ORDER BY {', '.join(order)} LIMIT {limit} OFFSET {offset}"
 
 
-class Database:
+class Database(Closing):
     """A connection in autocommit mode and utf8mb4, opened on first use and again after an outage.
 
     `session` statements run on each opening. With `text`, values come as the server prints them
@@ -99,12 +100,7 @@ class Database:
     """
 
     def __init__(
-        self,
-        settings: MySQLSettings,
-        *,
-        session: Sequence[str] = (),
-        timeout: float = 30,
-        text: bool = False,
+        self, settings: MySQLSettings, *, session: Sequence[str] = (), timeout: float = 30, text: bool = False
     ) -> None:
         self.settings = settings
         self.address = settings.address
@@ -113,12 +109,6 @@ class Database:
         self._timeout = timeout
         self._text = text
         self._connection: pymysql.Connection[Any] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def select(self, sql: str, arguments: Arguments = None, limit: Limit = _NO_LIMIT) -> Result:
         """Raises `OverrunError` past the limit, once the statement is stopped on the server."""

@@ -7,25 +7,26 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
-import structlog
-
+from cdc import backends
+from cdc.apply.views.spec import AbsentTableError, views_of
 from cdc.capture.service import CAPTURE, Capture
+from cdc.config.declarations import ConsumerSpec, Pipeline
+from cdc.config.model import suggestion
 from cdc.config.settings import Settings
-from cdc.errors import CdcError
+from cdc.errors import CdcError, UsageError
 from cdc.load import load_pipeline
-from cdc.logs import configure_logs
+from cdc.logs import configure_logs, log
 from cdc.ops import preflight
 from cdc.ops.http import HttpPort
+from cdc.ops.schedule import verify_on_schedule
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.monitor import Monitor
 from cdc.ops.systemd import Systemd
-from cdc.ops.workers import apply_workers, chosen_consumers
 from cdc.worker import Worker
-
-log = structlog.get_logger()
 
 _WATCH_SECONDS = 0.5
 _CAPTURE_STOP_SECONDS = 10
@@ -170,3 +171,37 @@ class Daemon:
 
     def _show_workers(self) -> None:
         self._monitor.show(self._pipeline, [*self._capture_workers, *self._apply_workers])
+
+
+def chosen_consumers(pipeline: Pipeline, only: Sequence[str]) -> list[ConsumerSpec]:
+    names = [CAPTURE, "apply", *(consumer.name for consumer in pipeline.consumers)]
+    for name in only:
+        if name not in names:
+            raise UsageError(f"--only {name} names nothing that can run.", suggestion(name, names))
+    chosen = [each for each in pipeline.consumers if not only or "apply" in only or each.name in only]
+    if only and CAPTURE not in only and not chosen:
+        raise UsageError("--only apply has nothing to run: no view or consumer is declared.")
+    return chosen
+
+
+def apply_workers(pipeline: Pipeline, only: Sequence[str], are_probed: bool) -> list[Worker]:
+    workers = []
+    consumers = chosen_consumers(pipeline, only)
+    for consumer in consumers:
+        # A process of one consumer has nothing to keep running, and its exit tells the service manager.
+        is_contained = list(only) != [consumer.name] or consumer.name in views_of(pipeline)
+        workers.append(Worker(consumer.name, partial(_consume, consumer, pipeline, are_probed, is_contained)))
+    if pipeline.settings.verify.every and any(each.name in views_of(pipeline) for each in consumers):
+        workers.append(Worker("scheduled verify", partial(verify_on_schedule, pipeline)))
+    return workers
+
+
+def _consume(
+    consumer: ConsumerSpec, pipeline: Pipeline, is_probed: bool, is_contained: bool, worker: Worker
+) -> None:
+    with worker.containing_faults() if is_contained else nullcontext():
+        if not is_probed or worker.retries:
+            # A restore may be under way, so a missing table is waited for.
+            with suppress(AbsentTableError):
+                backends.probe(consumer, pipeline)
+        backends.run(consumer, pipeline, worker)

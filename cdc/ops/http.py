@@ -11,14 +11,12 @@ import falcon
 import msgspec
 from waitress.server import create_server
 
-from cdc.backends import BACKENDS
+from cdc import backends
 from cdc.config.address import Address
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
-from cdc.ops.status import metrics
-from cdc.ops.status.monitor import Monitor
+from cdc.ops.status.monitor import CONTENT_TYPE, Monitor, are_ready, exposition
 from cdc.ops.status.report import layout
-from cdc.ops.workers import are_ready
 
 App: TypeAlias = "falcon.App[falcon.Request, falcon.Response]"
 
@@ -47,8 +45,8 @@ class HttpPort:
         for path in _PAGE_FILES:
             app.add_route(path, own, suffix="page")
         with ExitStack() as resources:
-            for backend in BACKENDS if self._applies else ():
-                backend.add_routes(app, pipeline, resources)
+            if self._applies:
+                backends.add_routes(app, pipeline, resources)
             was_open, self._app = self._app is not None, app
             if not was_open:
                 self._listen(pipeline.settings.http.listen)
@@ -98,10 +96,7 @@ class _OwnRoutes:
     on_head_healthz, on_head_readyz = on_get_healthz, on_get_readyz
 
     def on_get_metrics(self, request: falcon.Request, response: falcon.Response) -> None:
-        response.content_type, response.data = (
-            metrics.CONTENT_TYPE,
-            metrics.exposition(self._monitor.report()),
-        )
+        response.content_type, response.data = CONTENT_TYPE, exposition(self._monitor.report())
 
     def on_get_status(self, request: falcon.Request, response: falcon.Response) -> None:
         response.data = msgspec.json.encode(self._monitor.report())

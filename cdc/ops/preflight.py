@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from cdc.backends import backend_of
+from cdc import backends
 from cdc.binlog.source import Source
 from cdc.binlog.table_schema import TableSchema
 from cdc.capture.requirements import first_start_key, listener_problems, raise_first, server_problems
@@ -32,7 +32,7 @@ def admit_first_start(pipeline: Pipeline, consumers: Sequence[ConsumerSpec]) -> 
         raise_first(table_problems(pipeline, source, started=()))
     connect(pipeline, "probe").close()
     for consumer in consumers:
-        backend_of(consumer).probe(consumer, pipeline)
+        backends.probe(consumer, pipeline)
 
 
 def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec], captures: bool) -> None:
@@ -43,7 +43,7 @@ def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec]
             raise_first(table_problems(new, source, started=old.listeners))
     for consumer in consumers:
         try:
-            backend_of(consumer).probe(consumer, new)
+            backends.probe(consumer, new)
         except CdcError:
             # One that is broken already must not keep the others from being changed.
             if all(_is_sound(each, old) for each in old.consumers if each == consumer):
@@ -55,7 +55,7 @@ def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec]
 
 def _is_sound(consumer: ConsumerSpec, pipeline: Pipeline) -> bool:
     try:
-        backend_of(consumer).probe(consumer, pipeline)
+        backends.probe(consumer, pipeline)
     except CdcError:
         return False
     return True

@@ -4,18 +4,15 @@ import time
 from contextlib import suppress
 from itertools import islice
 
-import structlog
-
+from cdc import backends
 from cdc.apply.views.spec import ViewSpec, views_of
-from cdc.backends import open_view
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
+from cdc.logs import log
 from cdc.mysql.database import Database
 from cdc.state.store import DamagedStateError, Document, open_store
 from cdc.transport.choice import connect
 from cdc.worker import Worker
-
-log = structlog.get_logger()
 
 _DOCUMENT = "verified"
 _BEAT_SECONDS = 2
@@ -71,7 +68,7 @@ def _verify(spec: ViewSpec, pipeline: Pipeline, worker: Worker) -> None:
     from cdc.apply.views.verify import Verification
     from cdc.apply.views.view import FATES
 
-    with open_view(spec, pipeline, worker) as view:
+    with backends.open_view(spec, pipeline, worker) as view:
         if view.is_idle():
             return
         verification = Verification(view, repair=pipeline.settings.verify.repair)

@@ -5,11 +5,8 @@ import socket
 import time
 from collections.abc import Sequence
 
-import structlog
-
+from cdc.logs import log
 from cdc.worker import Worker
-
-log = structlog.get_logger()
 
 _START_EXTENSION_MICROS = 180_000_000
 

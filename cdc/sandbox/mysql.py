@@ -27,6 +27,8 @@ INITIALISATION_OPTIONS = ("--lower-case-table-names", "--innodb-page-size")
 class MySQL(Server):
     """`options` are added to mysqld's command line at each start. `url` is the `cdc` account."""
 
+    url_form = "mysql://cdc:cdc@{host}:{port}"
+
     def __init__(self, flavor: str = "mysql-8.4", *options: str) -> None:
         self.program = _find_mariadb() if flavor == MARIADB else install(flavor) / "bin/mysqld"
         super().__init__(flavor)
@@ -38,10 +40,6 @@ class MySQL(Server):
         template = cached(f"{flavor}-data-{digest}", lambda folder: self._initialise(folder, fixed))
         shutil.copytree(template, self.data_directory)
         self.write("accounts.sql", ACCOUNTS)
-
-    @property
-    def url(self) -> str:
-        return f"mysql://cdc:cdc@{self.host}:{self.port}"
 
     @property
     def root_url(self) -> str:

@@ -44,10 +44,6 @@ class Nginx(Server):
         )
         self.edit(edits or {})
 
-    @property
-    def url(self) -> str:
-        return f"http://{self.host}:{self.port}"
-
     def edit(self, edits: Mapping[str, str]) -> None:
         for old, new in edits.items():
             texts = {file.name: file.read_text(encoding="utf-8") for file in self.directory.glob("*.conf")}

@@ -40,10 +40,6 @@ class OpenSearch(Server):
         ]
         self.write("config/opensearch.yml", "\n".join(lines) + "\n")
 
-    @property
-    def url(self) -> str:
-        return f"http://{self.host}:{self.port}"
-
     def command(self) -> list[str]:
         return [f"{self.home}/bin/opensearch"]
 

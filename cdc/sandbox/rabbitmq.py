@@ -16,6 +16,8 @@ _PACKAGE_OF_VERSION = {"3.13": "rabbitmq-3.13", "4": "rabbitmq"}
 class RabbitMQ(Server):
     """`settings` are further lines of rabbitmq.conf. `version` is "3.13" or "4"."""
 
+    url_form = "amqp://guest:guest@{host}:{port}/%2F"
+
     def __init__(self, *settings: str, version: str = "4") -> None:
         self.prefix = _install(version)
         super().__init__("rabbitmq")
@@ -34,10 +36,6 @@ class RabbitMQ(Server):
             *settings,
         ]
         self.write("rabbitmq.conf", "\n".join(lines) + "\n")
-
-    @property
-    def url(self) -> str:
-        return f"amqp://guest:guest@{self.host}:{self.port}/%2F"
 
     @property
     def management_url(self) -> str:

@@ -7,6 +7,7 @@ from cdc.sandbox.server import Server
 class Redis(Server):
     """`options` are added to redis-server's command line at each start: `Redis("--appendonly", "yes")`."""
 
+    url_form = "redis://{host}:{port}/0"
     program = "redis"
 
     def __init__(self, *options: str) -> None:
@@ -15,10 +16,6 @@ class Redis(Server):
         self.options = list(options)
         # Sentinel mode refuses to start without a file that it can rewrite.
         self.config_file = self.write("redis.conf", f"bind {self.host}\nport {self.port}\n")
-
-    @property
-    def url(self) -> str:
-        return f"redis://{self.host}:{self.port}/0"
 
     def command(self) -> list[str]:
         server = f"{self.prefix}/bin/{self.program}-server"

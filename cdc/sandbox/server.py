@@ -69,24 +69,23 @@ def _excerpt(log: str) -> str:
 
 
 class Server(ABC):
-    """A subclass writes its files into `directory` when it is made, and gives `url` and `command`.
+    """A subclass writes its files into `directory` when it is made, and gives its `command`.
 
     `with server:` starts it and, at the end, kills it and deletes its data. In between it can be
     stopped or killed and started again, on the same port and data.
     """
 
+    url_form = "http://{host}:{port}"
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.host = HOST
         self.port = free_port()
+        self.url = self.url_form.format(host=self.host, port=self.port)
         self._folder = ScratchFolder(f"cdc-{name}-", server_account())
         self.directory = self._folder.path
         self._group: ProcessGroup | None = None
         self._process: subprocess.Popen[bytes] | None = None
-
-    @property
-    @abstractmethod
-    def url(self) -> str: ...
 
     @abstractmethod
     def command(self) -> list[str]:

@@ -6,16 +6,14 @@ import time
 from collections.abc import Callable
 
 import msgspec
-import structlog
 
 from cdc.config.declarations import ListenerSpec
 from cdc.config.settings import Settings
 from cdc.errors import CdcError
+from cdc.logs import log
 from cdc.mysql.database import Database
 from cdc.state.lease import is_leased
 from cdc.state.store import Document, Store, open_store
-
-log = structlog.get_logger()
 
 _PREFIX = "snapshot-"
 _POLL_SECONDS = 0.1

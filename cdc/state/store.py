@@ -18,7 +18,7 @@ from pymysql.constants import ER
 
 from cdc.atomic_file import replace_file, sync_folder
 from cdc.config.settings import Settings
-from cdc.errors import CdcError, ConfigError, FatalError, OutageError
+from cdc.errors import CdcError, ConfigError, FatalError, NewerFormatError, OutageError
 from cdc.mysql.database import Arguments, QueryError, quote_name
 
 
@@ -54,10 +54,7 @@ class Store(ABC):
         try:
             envelope = msgspec.json.decode(stored, type=_Envelope)
             if envelope.format > kind.FORMAT:
-                raise FatalError(
-                    f"{self.describe(name)} has format {envelope.format}; this release reads {kind.FORMAT}.",
-                    "Run the release that wrote it, or a later one.",
-                )
+                raise NewerFormatError(self.describe(name), envelope.format, kind.FORMAT)
             if not envelope.is_whole:
                 raise ValueError("its checksum is wrong")
             return msgspec.json.decode(envelope.data, type=kind)

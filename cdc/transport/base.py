@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
+from cdc.closing import Closing
 from cdc.config.declarations import Pipeline
 from cdc.errors import OutageError
 from cdc.findings import Finding
@@ -144,7 +145,7 @@ class Topology(ABC):
         """None if there is no such queue."""
 
 
-class Transport(ABC):
+class Transport(Closing):
     """A connection, and all that is done over it. Once it fails it stays failed: make another."""
 
     locks: Locks
@@ -154,12 +155,6 @@ class Transport(ABC):
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @abstractmethod
     def publisher(
@@ -181,6 +176,3 @@ class Transport(ABC):
     @abstractmethod
     def check(self) -> None:
         """Raises if it has failed. Its locks and deliveries then belong to someone else."""
-
-    @abstractmethod
-    def close(self) -> None: ...

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from cdc.errors import CdcError, FatalError
+from cdc.errors import CdcError, NewerFormatError
 from cdc.record import Delivery, Destination, Record
 
 FORMAT = 1
@@ -81,10 +81,7 @@ def read_letter(body: bytes) -> DeadLetter:
     except ValueError:
         return DeadLetter(id="foreign", source="unknown", reason="not written by cdc", body=body)
     if letter.format > FORMAT:
-        raise FatalError(
-            f"Dead letter {letter.id} has format {letter.format}; this release reads {FORMAT}.",
-            "Use the release that wrote it, or a later one.",
-        )
+        raise NewerFormatError(f"Dead letter {letter.id}", letter.format, FORMAT)
     return letter
 
 

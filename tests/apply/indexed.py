@@ -8,8 +8,8 @@ import tomli_w
 
 from cdc.apply.search.checks import check_search
 from cdc.apply.views.checks import check_view
-from cdc.apply.views.compare import compare
 from cdc.apply.views.paging import KeyPage
+from cdc.apply.views.verify import compare
 from cdc.backends import open_view
 from cdc.load import load_pipeline, load_settings
 from tests.apply.catalogue import document

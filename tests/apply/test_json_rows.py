@@ -8,8 +8,7 @@ from random import Random
 
 import pytest
 
-from cdc.apply.views.json_rows import encode_json, json_cells, json_objects
-from cdc.apply.views.query_result import QueryResult
+from cdc.apply.views.query_result import QueryResult, encode_json, json_cells, json_objects
 from cdc.config.settings import MySQLSettings
 from cdc.mysql.database import Database
 from tests.binlog.random_values import RandomValues

@@ -9,10 +9,10 @@ import httpx
 import pytest
 
 from cdc.apply.search import target as target_module
-from cdc.apply.search.dates import date_writer
 from cdc.apply.search.documents import attributes_in
-from cdc.apply.views.compare import compare
+from cdc.apply.search.values import date_writer
 from cdc.apply.views.paging import KeyPage
+from cdc.apply.views.verify import compare
 from cdc.errors import ConfigError, OutageError
 from tests.apply.catalogue import count, document
 from tests.support.http_target import HttpTarget, Reply

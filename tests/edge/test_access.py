@@ -6,7 +6,7 @@ from itertools import islice
 import falcon.testing
 import pytest
 
-from cdc.apply.redis import RedisBackend
+from cdc.backends import add_routes
 from cdc.load import load_pipeline, load_settings
 from cdc.sandbox import free_port
 from tests.edge.edges import Edge
@@ -63,7 +63,7 @@ def route(shop, cleanup):
     def create(**http):
         shop.configure(http=http)
         app = falcon.App()
-        RedisBackend().add_routes(app, load_pipeline(load_settings(shop.path / "cdc.toml")), cleanup)
+        add_routes(app, load_pipeline(load_settings(shop.path / "cdc.toml")), cleanup)
         return falcon.testing.TestClient(app, headers={"Host": "127.0.0.1:9180"})
 
     shop.add_ad("top")

@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
+from cdc import backends
 from cdc.apply.views.spec import views_of
-from cdc.backends import open_view
 from cdc.errors import ConfigError, OutageError
 from cdc.load import load_pipeline, load_settings
 from tests.edge.products import add_recipe
@@ -27,7 +27,7 @@ def pages(shop):
 
 def open_view(shop):
     pipeline = load_pipeline(load_settings(shop.path / "cdc.toml"))
-    return open_view(views_of(pipeline)["product_page"], pipeline)
+    return backends.open_view(views_of(pipeline)["product_page"], pipeline)
 
 
 def test_a_page_comes_with_the_sale_follows_changes_and_goes(shop):

@@ -35,7 +35,7 @@ class FileTarget(Target):
     spec: FileViewSpec
     holds_json = False
 
-    def __init__(self, spec: FileViewSpec) -> None:
+    def __init__(self, spec: FileViewSpec, pipeline: object, query: object) -> None:
         self.spec = spec
         self._folder = spec.folder
         # Not hidden, so that `rm folder/*` takes it too.

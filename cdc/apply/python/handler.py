@@ -10,9 +10,8 @@ import tenacity
 from cdc.apply import metrics
 from cdc.apply.bisection import bisect
 from cdc.apply.consume import Batch, Handler
-from cdc.apply.python.change_feed import read_change
 from cdc.apply.python.errors import Reject, Retry, is_outage
-from cdc.apply.python.spec import PythonConsumerSpec
+from cdc.apply.python.spec import PythonConsumerSpec, read_change
 from cdc.config.declarations import Pipeline
 from cdc.errors import OutageError
 from cdc.listeners.python.plugins import failing_line, without_data

@@ -1,23 +1,25 @@
-"""`@consumer`: a function that gets batches of keys or changes."""
+"""`@consumer`: a function that gets batches of keys or changes, and the listener that feeds it changes."""
 
 import inspect
+from base64 import b64decode
 from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import lru_cache, partial
 from typing import Any, Self, TypeVar, Unpack
 
+import msgspec
 from pydantic import Field, model_validator
 
-from cdc.apply.python.change_feed import ChangeFeed
-from cdc.config.declarations import (
-    BrokerName,
-    ConsumerSpec,
-    ListenerSpec,
-    Selection,
-    TableName,
-    Template,
-)
+from cdc.binlog.table_schema import Column, TableSchema
+from cdc.config.declarations import BrokerName, ConsumerSpec, ListenerSpec, Selection, TableName, Template
 from cdc.config.model import OneOrMore
+from cdc.listeners.change import RowChange
+from cdc.listeners.formats.json import JsonChange, json_sender
+from cdc.listeners.python.change import EPOCH, PYTHON_TYPES, Change, EventMetadata, TypedTable
 from cdc.listeners.python.listener import Names, SelectionKeys
 from cdc.listeners.python.plugins import declaring
+from cdc.listeners.sender import CodedListener, OrderedRecord, Sender
+from cdc.listeners.values import BYTES, Convert, row_converter
 
 F = TypeVar("F", bound=Callable[[list[Any]], object])
 
@@ -70,3 +72,65 @@ class PythonConsumerSpec(ConsumerSpec, Selection):
             return []
         model = ChangeFeed if self.takes_changes else ListenerSpec
         return [self.own_listener(model, "changes", queue=self.private_queue(), **self.given(_FEED_KEYS))]
+
+
+FORMAT = 1
+_CONVERTERS: dict[str, Convert] = {
+    **PYTHON_TYPES,
+    "bytes": b64decode,
+    "set of bytes": lambda text: PYTHON_TYPES["set"](b64decode(text)),
+}
+
+
+class _TypedChange(JsonChange, gc=False):
+    # JSON has no bytes, and a decoder must be told so.
+    key: dict[str, Any] | None
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+    format: int
+    types: tuple[tuple[str, str], ...]
+
+
+_decode = msgspec.json.Decoder(_TypedChange).decode
+
+
+class ChangeFeed(CodedListener):
+    """Sends a `json` message, and what is needed to give its values their types."""
+
+    truncate: bool = False
+
+    def sender(self, schema: TableSchema) -> Sender:
+        as_json = json_sender(self, schema)
+        types = [(column.name, kind) for column in schema.columns if (kind := _kind(column)) in _CONVERTERS]
+        ending = b"," + msgspec.json.encode({"format": FORMAT, "types": types}).removeprefix(b"{")
+
+        def send(changes: list[RowChange]) -> list[OrderedRecord]:
+            sent = as_json([each for each in changes if self.truncate or each.event.operation != "truncate"])
+            for each in sent:
+                each.record.body = each.record.body[:-1] + ending
+            return sent
+
+        return send
+
+
+def read_change(body: bytes) -> Callable[[], Change]:
+    """A maker of fresh copies. Raises ValueError if it is not what `ChangeFeed` writes."""
+    sent = _decode(body)
+    if sent.format > FORMAT:
+        raise ValueError(f"it has format {sent.format}, and this release reads {FORMAT}")
+    table = _table(sent.database, sent.table, tuple(sent.key or ()), sent.types)
+    micros = (datetime.fromisoformat(sent.time) - EPOCH) // timedelta(microseconds=1)
+    metadata = EventMetadata(sent.op, micros, sent.position, sent.gtid)
+    return partial(Change, sent.id, table, metadata, sent.before, sent.after)
+
+
+def _kind(column: Column) -> str:
+    if column.type in ("enum", "set") and column.charset is None:
+        return "bytes" if column.type == "enum" else "set of bytes"
+    return "bytes" if column.type in BYTES else column.type
+
+
+@lru_cache(1024)
+def _table(database: str, name: str, key: tuple[str, ...], types: tuple[tuple[str, str], ...]) -> TypedTable:
+    by_name = {column: _CONVERTERS[kind] for column, kind in types if kind in _CONVERTERS}
+    return TypedTable(database, name, key, row_converter(by_name))

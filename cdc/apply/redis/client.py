@@ -180,10 +180,7 @@ class RedisClient:
         if any(isinstance(cause, exceptions.AuthenticationError) for cause in causes):
             return ConfigError(f"{server} refused the user or password.", "Check them in [redis].")
         if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
-            return ConfigError(
-                f"The certificate of {server} cannot be verified.",
-                "Set `ca_file` in [redis], and use a host name that the certificate has.",
-            )
+            return self.settings.certificate_error(server)
         if (
             isinstance(error, exceptions.NoPermissionError)
             or "ACL failure" in said

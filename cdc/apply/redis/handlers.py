@@ -9,7 +9,7 @@ from cdc.apply import metrics
 from cdc.apply.consume import Batch, Handler
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.fencing import drop
-from cdc.apply.redis.spec import DeleteConsumerSpec, PublishConsumerSpec, RedisConsumerSpec, RedisSettings
+from cdc.apply.redis.spec import DeleteConsumerSpec, PublishConsumerSpec, RedisSettings
 from cdc.config.declarations import Pipeline
 from cdc.worker import Worker
 
@@ -40,14 +40,15 @@ class _RedisHandler(Handler):
     def close(self) -> None:
         self._client.close()
 
-
-def handler_for(spec: RedisConsumerSpec) -> type[_RedisHandler]:
-    if isinstance(spec, DeleteConsumerSpec):
-        return _MemberDeleter if spec.members else _Deleter
-    return _Announcer
+    def probe(self) -> None:
+        self._client.ping()
 
 
-class _Announcer(_RedisHandler):
+def deleter(spec: DeleteConsumerSpec, pipeline: Pipeline, worker: Worker) -> Handler:
+    return (_MemberDeleter if spec.members else _Deleter)(spec, pipeline, worker)
+
+
+class Announcer(_RedisHandler):
     _spec: PublishConsumerSpec
 
     def handle(self, batch: Batch) -> None:

@@ -3,9 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
 import falcon
@@ -19,7 +19,7 @@ from cdc.errors import CdcError
 
 if TYPE_CHECKING:
     from cdc.apply.redis.read_through import Readers
-    from cdc.apply.views.view import View
+    from cdc.apply.views.view import OpenView
 
 # The port's other threads stay free for /healthz and /readyz.
 _REQUESTS_AT_ONCE = 8
@@ -31,8 +31,12 @@ class _RefusedError(Exception):
         self.text = text
 
 
-class ViewRoute:
-    def __init__(self, pipeline: Pipeline, open_view: "Callable[[RedisViewSpec, Pipeline], View]") -> None:
+def add_view_route(app: Any, pipeline: Pipeline, open_view: "OpenView", resources: ExitStack) -> None:
+    app.add_route("/views/{name}", resources.enter_context(closing(_ViewRoute(pipeline, open_view))))
+
+
+class _ViewRoute:
+    def __init__(self, pipeline: Pipeline, open_view: "OpenView") -> None:
         self._open_view = open_view
         self._pipeline = pipeline
         self._specs = {spec.name: spec for spec in pipeline.consumers if isinstance(spec, RedisViewSpec)}

@@ -23,10 +23,6 @@ class RedisSettings(Section):
     sentinels: Several[HostAndPort] = ()
     sentinel_password: SecretStr | None = None
 
-    @property
-    def address(self) -> Address:
-        return self._with_password(self.url)
-
 
 class RedisViewSpec(ViewSpec):
     redis: Annotated[KeyTemplate, PlainValidator(KeyTemplate.parse)]

@@ -2,18 +2,17 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-import structlog
 
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import RedisSettings, RedisViewSpec
-from cdc.apply.views.json_rows import json_cells, json_objects, plain_texts
 from cdc.apply.views.paging import paged
-from cdc.apply.views.query_result import QueryResult
+from cdc.apply.views.query import ViewQuery
+from cdc.apply.views.query_result import QueryResult, json_cells, json_objects, plain_texts
 from cdc.apply.views.spec import views_of
 from cdc.apply.views.target import (
     Claim,
@@ -27,9 +26,8 @@ from cdc.apply.views.target import (
 )
 from cdc.config.declarations import Pipeline
 from cdc.errors import WorkerFailedError
+from cdc.logs import log
 from cdc.transport.backfills import BackfillRequest
-
-log = structlog.get_logger()
 
 _MARK_FORMAT = 2
 _OUR_PREFIXES = ("cdc:fence", "cdc:filled:", "cdc:own", "cdc:claim:")
@@ -50,7 +48,7 @@ return found"""
 class RedisTarget(Target):
     spec: RedisViewSpec
 
-    def __init__(self, spec: RedisViewSpec, pipeline: Pipeline, fields: Callable[[], list[str]]) -> None:
+    def __init__(self, spec: RedisViewSpec, pipeline: Pipeline, query: ViewQuery) -> None:
         self.spec = spec
         self.client = RedisClient(pipeline.settings.section(RedisSettings))
         self.nothing = self._entry_of([])
@@ -62,7 +60,7 @@ class RedisTarget(Target):
             for other in views_of(pipeline).values()
             if isinstance(other, RedisViewSpec) and other != spec
         ]
-        self._fields = fields
+        self._fields = query.field_names
         pattern, pipeline_name = spec.redis.fill("{}"), spec.origin.pipeline
         self._claim_name = f"cdc:claim:{pattern}"
         self._author = b"%d" % zlib.crc32(f"{pipeline_name} {pattern}".encode())  # a number takes least room

@@ -8,7 +8,7 @@ import msgspec
 
 from cdc.apply.search.client import RequestRefusedError, SearchClient
 from cdc.apply.search.mapping import parents
-from cdc.apply.views.json_rows import encoded
+from cdc.apply.views.query_result import encoded
 from cdc.apply.views.target import BusyError, Entry, Outcome
 
 _MAX_ID_BYTES = 512

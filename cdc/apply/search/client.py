@@ -38,6 +38,7 @@ class UnreadableReplyError(ConfigError):
 class SearchClient:
     def __init__(self, settings: ElasticsearchSettings) -> None:
         self.name = f"Elasticsearch at {settings.address}"
+        self._settings = settings
         headers = {"Accept-Encoding": "identity"}  # compressing replies costs the server more than it saves
         if settings.api_key:
             headers["Authorization"] = f"ApiKey {settings.api_key.get_secret_value()}"
@@ -116,10 +117,7 @@ class SearchClient:
             )
         except httpx.RequestError as error:
             if is_certificate_failure(error):
-                raise ConfigError(
-                    f"The certificate of {self.name} cannot be verified.",
-                    "Set `ca_file` in [elasticsearch], and use a host name that the certificate has.",
-                ) from None
+                raise self._settings.certificate_error(self.name) from None
             raise self._away(f"does not answer: {describe_failure(error)}") from None
         # A reply and its stream refer to each other, which would keep both bodies until a collection.
         del reply.stream

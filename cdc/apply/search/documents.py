@@ -5,11 +5,8 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import pyjson5
-import structlog
 from pymysql.constants import FIELD_TYPE
 
-from cdc.apply.search.geometry import geographic_text, geometry_text, is_in_degrees
-from cdc.apply.search.instants import TWIN_PREFIX
 from cdc.apply.search.mapping import (
     DATE_TYPES,
     DYNAMIC_FIELDS,
@@ -21,15 +18,24 @@ from cdc.apply.search.mapping import (
     parents,
     type_of,
 )
-from cdc.apply.search.select_list import SelectList
+from cdc.apply.search.select_list import TWIN_PREFIX, SelectList
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.search.values import Fitter, parsed_json
-from cdc.apply.views.json_rows import NULL, Cells, encode_json, encoded, json_cells, json_objects, plain_texts
-from cdc.apply.views.query_result import QueryResult, is_plain_text, typed
+from cdc.apply.search.values import Fitter, geographic_text, geometry_text, is_in_degrees, parsed_json
+from cdc.apply.views.query_result import (
+    NULL,
+    Cells,
+    QueryResult,
+    encode_json,
+    encoded,
+    is_plain_text,
+    json_cells,
+    json_objects,
+    plain_texts,
+    typed,
+)
 from cdc.apply.views.target import Entry, Rejected
+from cdc.logs import log
 from cdc.mysql.results import ResultColumn, utf8
-
-log = structlog.get_logger()
 
 _LONG = rb"(?:0|-?[1-9][0-9]{0,18})"
 _other_than_long = re.compile(rb"\n(?!%b\n|\Z)" % _LONG).search  # one call for a column, not one a value

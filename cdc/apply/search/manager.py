@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import falcon
 
@@ -12,16 +12,13 @@ from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError
 
 if TYPE_CHECKING:
-    from cdc.apply.views.view import View
+    from cdc.apply.views.view import OpenView, View
 
-OpenView = Callable[[SearchViewSpec, Pipeline], "View"]
 
 _OK, _ERROR, _ACCESS_ERROR = 20000, 20001, 20003  # the `code` of the shop's replies
 
 
-def add_manager_routes(
-    app: "falcon.App[falcon.Request, falcon.Response]", pipeline: Pipeline, open_view: OpenView
-) -> None:
+def add_manager_routes(app: Any, pipeline: Pipeline, open_view: "OpenView", resources: object) -> None:
     app.add_route("/manager/create", _Manager(pipeline, open_view, _create))
     app.add_route("/manager/importAll", _Manager(pipeline, open_view, _import_all))
 
@@ -29,7 +26,7 @@ def add_manager_routes(
 class _Manager:
     """Does one thing to every search view, and answers when it is done."""
 
-    def __init__(self, pipeline: Pipeline, open_view: OpenView, action: Callable[["View"], str]) -> None:
+    def __init__(self, pipeline: Pipeline, open_view: "OpenView", action: Callable[["View"], str]) -> None:
         self._pipeline, self._open_view, self._action = pipeline, open_view, action
         self._running = threading.Lock()
 

@@ -18,10 +18,6 @@ class ElasticsearchSettings(Section):
     url: Annotated[Address, url_with(http=80, https=443)]
     api_key: SecretStr | None = None
 
-    @property
-    def address(self) -> Address:
-        return self._with_password(self.url)
-
 
 def _check_index_name(name: str) -> str:
     if name != name.lower() or not re.fullmatch(r"[^\W_][\w.-]*", name) or len(name.encode()) > 200:

@@ -33,6 +33,7 @@ from cdc.apply.views.query import ViewQuery
 from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.target import Claim, Entry, Outcome, Read, Rejected, Target
 from cdc.apply.views.view import require_fields
+from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError
 from cdc.mysql.server import clock_micros
 from cdc.transport.backfills import BackfillRequest
@@ -67,9 +68,9 @@ class SearchTarget(Target):
     is_shared = False
     takes_ranges = True
 
-    def __init__(self, spec: SearchViewSpec, settings: ElasticsearchSettings, query: ViewQuery) -> None:
+    def __init__(self, spec: SearchViewSpec, pipeline: Pipeline, query: ViewQuery) -> None:
         self.spec = spec
-        self.client = SearchClient(settings)
+        self.client = SearchClient(pipeline.settings.section(ElasticsearchSettings))
         self.rebuild_alias = f"{spec.index}-cdc-rebuild"
         self.index: Index | None = None
         self.rebuilding: Index | None = None
@@ -96,7 +97,7 @@ class SearchTarget(Target):
         self._prepare()
 
     def try_sample(self, found: QueryResult) -> None:
-        from cdc.apply.search.trial import Trial
+        from cdc.apply.search.checks import Trial
 
         Trial(self.client, self.spec, self._selection, self.index).run(found, self._documents_for(self.index))
 

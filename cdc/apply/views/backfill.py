@@ -9,12 +9,11 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import NamedTuple, TypeVar
 
-import structlog
-
 from cdc.apply.views.paging import KeyPage
 from cdc.apply.views.target import Rejected
 from cdc.apply.views.view import Backfilled, View
 from cdc.errors import CdcError
+from cdc.logs import log
 from cdc.state.store import DamagedStateError, Document, FolderStore, state_folder
 
 T = TypeVar("T")
@@ -148,8 +147,6 @@ def left_alone(view: str, count: int) -> CdcError:
         f"`cdc verify {view}` lists them. If they should go: cdc sync {view} --adopt",
     )
 
-
-log = structlog.get_logger()
 
 _SAVE_SECONDS = 1
 _WITNESSES_ASKED = 100  # if none of them has an entry, the next save asks again

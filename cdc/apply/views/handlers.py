@@ -4,8 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-import structlog
-
 from cdc.apply import metrics
 from cdc.apply.consume import Batch, Handler, Outlet, consume
 from cdc.apply.views.backfill import backfill, left_alone
@@ -14,13 +12,12 @@ from cdc.apply.views.spec import ViewSpec
 from cdc.apply.views.target import Rejected
 from cdc.apply.views.view import FATES, View
 from cdc.errors import WorkerFailedError
+from cdc.logs import log
 from cdc.record import Delivery
 from cdc.transport.backfills import FIRST_START, BackfillRequest
 from cdc.transport.base import Topology
 from cdc.transport.dead_letters import DeadLetter
 from cdc.worker import Worker
-
-log = structlog.get_logger()
 
 # A broker takes back a delivery that is held too long (30 minutes by default) and sends it again.
 _LONG_PASS_SECONDS = 60

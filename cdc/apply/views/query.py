@@ -1,25 +1,28 @@
 """The MySQL side of a view: the present rows of any of its keys."""
 
+import random
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 from pymysql.constants import ER
 
-from cdc.apply.views.keys import KeyType, key_type
+from cdc.apply.bisection import bisect
+from cdc.apply.views.keys import KeyType, TableKeys, key_type
 from cdc.apply.views.paging import KEY_SECONDS, KeyPage, PageSize
 from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.spec import Join, ViewSpec
 from cdc.apply.views.sql import KeyedSql, Query
-from cdc.apply.views.table_keys import TableKeys
+from cdc.apply.views.target import Rejected
 from cdc.config.declarations import TablePattern
 from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
 from cdc.errors import OutageError, WorkerFailedError
 from cdc.mysql.database import Database, QueryError, QueryInterruptedError, quote_name
 from cdc.mysql.results import Limit, OverrunError, Result, utf8
+from cdc.worker import beat
 
 S = TypeVar("S", bound=KeyedSql)
 
@@ -228,3 +231,77 @@ class ViewQuery:
                 hint = "Run the query for that key to see it."
                 raise QueryFailedError(self.spec, f"cannot be read. {error.without_values}", hint) from None
             raise QueryFailedError(self.spec, f"cannot be read. {error.message}") from None
+
+
+T = TypeVar("T")
+
+_NEIGHBOURS_TRIED = 20
+
+
+class Isolation:
+    """Tells a key whose query fails from a query that fails for every key.
+
+    No list of errors can: the same one comes from a huge row and from a full disk. So a key is to blame
+    only if it fails alone, twice, while the query works for another key before and after.
+    `values` are those of the column that keys come from. `trial` asks about some, and changes nothing.
+    """
+
+    def __init__(self, query: ViewQuery, values: TableKeys, trial: Callable[[KeyPage], object]) -> None:
+        self._query, self._values, self._trial = query, values, trial
+        self._witness: list[str] = []  # the last that worked
+
+    def in_parts(
+        self, page: KeyPage, work: Callable[[KeyPage], Iterable[T]], rejected: Rejected
+    ) -> Iterator[T]:
+        """What `work` gives for all of the keys but those to blame, which go to `rejected`."""
+        try:
+            beat()
+            yield from work(page) if page.size else ()
+            return
+        except QueryFailedError as error:
+            self._query.field_names()  # if this fails too, no key is to blame
+            first_failure = error
+        keys = self._values.within(page.range) if page.range and not page.is_listed else page.keys
+
+        def on_part(part: list[str]) -> Iterable[T]:
+            if part is keys:
+                raise first_failure  # that attempt has been made
+            beat()
+            return work(KeyPage(part))
+
+        def alone(key: str, failure: QueryFailedError) -> Iterator[T]:
+            with self._query.patiently():
+                self._require_witness(key, keys, failure)
+                try:
+                    yield from work(KeyPage([key]))
+                except QueryFailedError as again:
+                    self._require_witness(key, keys, again)
+                    rejected[key] = f"it {again.problem}"
+
+        yield from bisect(keys, on_part, alone, QueryFailedError, self._largest_part)
+
+    def _largest_part(self, failure: QueryFailedError) -> int | None:
+        return self._query.page_size.keys if isinstance(failure, PageOverrunError) else None
+
+    def _require_witness(self, key: str, neighbours: Sequence[str], failure: QueryFailedError) -> None:
+        """Raise unless the query works for another key that has a row, or there is no such key."""
+        deadline, tried = time.monotonic() + KEY_SECONDS, {key}
+        for other in self._candidates(neighbours):
+            if other not in tried and time.monotonic() < deadline:
+                tried.add(other)
+                beat()
+                with suppress(QueryFailedError):
+                    self._trial(KeyPage([other]))
+                    self._witness = [other]
+                    return
+        if len(tried) > 1:
+            problem = f"{failure.problem.rstrip('.')}. That is so for the key {key!r}, and each other tried."
+            raise QueryFailedError(self._query.spec, problem, failure.hint)
+
+    def _candidates(self, neighbours: Sequence[str]) -> Iterator[str]:
+        yield from self._values.existing(self._witness)
+        yield from self._values.spread()
+        with suppress(QueryFailedError):  # one of them may be no value that the column can hold
+            yield from self._values.existing(
+                random.sample(neighbours, min(len(neighbours), _NEIGHBOURS_TRIED))
+            )

@@ -1,8 +1,12 @@
-"""What a view's query gave for some keys. It is held by column, as most of the work on it goes by column."""
+"""What a view's query gave for some keys, as values or as JSON.
 
-from collections.abc import Callable, Iterable, Sequence
+It is held and converted by column. What MySQL sends is mostly JSON already, but for the quotes.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
+from operator import mod
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -61,3 +65,75 @@ def typed(column: ResultColumn) -> list[Any]:
 
 def is_plain_text(column: ResultColumn) -> bool:
     return column.is_text and column.type not in _CONVERTERS
+
+
+NULL = b"null"
+
+_encoder = msgspec.json.Encoder(decimal_format="number")
+encode_json = _encoder.encode
+exact_json = msgspec.json.Decoder(float_hook=Decimal)  # keeps every digit of a number
+
+_NEEDS_ESCAPING = (*range(0x20), *b'"\\')
+
+
+class Cells(NamedTuple):
+    """A column's values in JSON."""
+
+    texts: list[bytes]
+    lack_quotes: bool = False  # all are strings, which get them along with the rest of their row
+
+    def whole(self) -> list[bytes]:
+        return [b'"%b"' % text for text in self.texts] if self.lack_quotes else self.texts
+
+    def parsed(self) -> list[Any]:
+        return exact_json.decode_lines(b"\n".join(self.whole()))
+
+
+def json_cells(column: ResultColumn) -> Cells:
+    if column.type in INTEGER_TYPES or column.type == FIELD_TYPE.NEWDECIMAL:
+        return Cells([each or NULL for each in column.raw] if column.has_nulls else column.raw)
+    if is_plain_text(column) and not column.has_nulls and _stands_in_quotes(b" ".join(column.raw)):
+        return Cells(column.raw, lack_quotes=True)
+    return encoded(typed(column))
+
+
+def plain_texts(column: ResultColumn) -> list[bytes | None]:
+    """Text as it is, and the rest as in JSON, with no quotes."""
+    return [
+        None if value is None else value.encode() if isinstance(value, str) else cell.strip(b'"')
+        for value, cell in zip(typed(column), json_cells(column).texts, strict=True)
+    ]
+
+
+def encoded(values: Sequence[Any]) -> Cells:
+    return Cells(_encoder.encode_lines(values).split(b"\n")[:-1])
+
+
+def json_objects(fields: Mapping[str, Cells], left_out: Mapping[int, set[str]] | None = None) -> list[bytes]:
+    """One for each row. `left_out` has, by a row's number, the fields that it goes without."""
+
+    @cache
+    def template(absent: frozenset[str]) -> bytes:
+        members, comma = [], b""
+        for name, cells in fields.items():
+            if name in absent:
+                members.append(b"%.0b")  # takes its value, and prints none of it
+            else:
+                label = encode_json(name).replace(b"%", b"%%")
+                members += comma, label, b':"%b"' if cells.lack_quotes else b":%b"
+                comma = b","
+        return b"{%b}" % b"".join(members)
+
+    columns = [cells.texts for cells in fields.values()]
+    templates = [template(frozenset())] * len(columns[0])
+    for row, names in (left_out or {}).items():
+        templates[row] = template(frozenset(names))
+    return list(map(mod, templates, zip(*columns, strict=True)))
+
+
+def _stands_in_quotes(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return not any(map(text.__contains__, _NEEDS_ESCAPING))

@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cdc.apply.views.json_rows import exact_json
-from cdc.apply.views.query_result import QueryResult
+from cdc.apply.views.query_result import QueryResult, exact_json
 from cdc.apply.views.spec import ViewSpec
-from cdc.errors import FatalError, OutageError
+from cdc.errors import FatalError, NewerFormatError, OutageError
 from cdc.transport.backfills import BackfillRequest
 
 T = TypeVar("T")
@@ -48,10 +47,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
             hint = "Remove it, and the view records its claim anew."
             raise FatalError(f"The claim in {place} cannot be read: {error}.", hint) from None
         if claim.format > _CLAIM_FORMAT:
-            raise FatalError(
-                f"The claim in {place} has format {claim.format}; this release reads {_CLAIM_FORMAT}.",
-                "Run the release that wrote it, or a later one.",
-            )
+            raise NewerFormatError(f"The claim in {place}", claim.format, _CLAIM_FORMAT)
         return claim
 
 
@@ -89,7 +85,10 @@ def key_by_key(
 
 
 class Target(ABC):
-    """One thread at a time may use it. Other threads and processes write through their own."""
+    """Made of the declaration, the pipeline and the `ViewQuery`, with no server contacted yet.
+
+    One thread at a time may use it. Other threads and processes write through their own.
+    """
 
     spec: ViewSpec
     nothing: Entry = None  # the entry of a key with no rows

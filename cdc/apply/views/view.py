@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from cdc.apply.views.claim import Claimant
-from cdc.apply.views.isolation import Isolation
 from cdc.apply.views.keys import KeyType
 from cdc.apply.views.paging import KeyPage, paged
-from cdc.apply.views.query import MissingTableError, QueryFailedError, ViewQuery
+from cdc.apply.views.query import Isolation, MissingTableError, QueryFailedError, ViewQuery
 from cdc.apply.views.spec import AbsentTableError, Join, ViewSpec
 from cdc.apply.views.target import BusyError, Entry, Rejected, Render, Target
+from cdc.closing import Closing
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import CdcError, ConfigError
@@ -25,7 +25,7 @@ class Backfilled(NamedTuple):
     counts: Counter[str]  # of entries, by fate
 
 
-class View:
+class View(Closing):
     """Holds connections, which open on first use. One thread at a time may use it."""
 
     def __init__(
@@ -47,12 +47,6 @@ class View:
     def another(self, worker: Worker) -> "View":
         """The same view, for another thread."""
         return View(self.spec, self.pipeline, self._open_target, worker, self.adopts)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self.query.database.close()
@@ -230,6 +224,9 @@ class View:
                 del entries[key]
             else:
                 fates[key] = "removed"
+
+
+OpenView = Callable[[ViewSpec, Pipeline], View]
 
 
 def is_canonical(kind: KeyType, text: str) -> bool:

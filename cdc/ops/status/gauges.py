@@ -146,7 +146,7 @@ class LagGauge:
 
     def close(self) -> None:
         if self._source:
-            self._source.database.close()
+            self._source.close()
         self._source = self._oldest = None
 
     def unanswered(self) -> Binlog:

@@ -1,19 +1,23 @@
-"""The running daemon's report on itself."""
+"""The running daemon's report on itself, also as Prometheus metrics. Capture and consumers keep counters."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
+from typing import Any, get_args
 
+import prometheus_client
 from prometheus_client import Counter
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from cdc.apply import metrics as apply_metrics
 from cdc.capture import metrics as capture_metrics
-from cdc.capture.service import Capture
+from cdc.capture.service import CAPTURE, Capture
 from cdc.config.declarations import Pipeline
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.gauges import Gauges
 from cdc.ops.status.report import PartState, Process, Report
-from cdc.ops.workers import are_ready
-from cdc.worker import Worker
+from cdc.worker import State, Worker
 
 _ANSWER_SECONDS = 3
 
@@ -75,3 +79,67 @@ def _version() -> str:
     from importlib.metadata import version
 
     return version("binlog-cdc")
+
+
+def are_ready(workers: Sequence[Worker]) -> bool:
+    """A consumer that another process serves holds nothing up. A standby for capture is not ready."""
+    active = [worker for worker in workers if worker.name == CAPTURE or worker.state != "standby"]
+    return bool(active) and all(worker.state == "working" for worker in active)
+
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+def exposition(report: Report) -> bytes:
+    return prometheus_client.generate_latest(_Everything(report))
+
+
+class _Everything(Collector):
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    def collect(self) -> Iterator[Metric]:
+        yield from prometheus_client.REGISTRY.collect()
+        yield from _of_servers(self._report)
+        yield from _of_process(self._report)
+
+
+def _of_servers(report: Report) -> Iterator[Metric]:
+    binlog, broker = report.binlog, report.broker
+    yield _gauge("cdc_lag_seconds", "Age of the oldest commit not yet confirmed", {(): binlog.lag_seconds})
+    yield _gauge("cdc_lag_bytes", "Binlog past the confirmed position", {(): binlog.lag_bytes})
+    yield _gauge("cdc_capturing", "1 if any process holds the pipeline's lease", {(): binlog.capturing})
+    yield _gauge("cdc_dead_letters", "Messages in the dead-letter queue", {(): broker.dead_letters})
+    depths = {(queue.name,): queue.messages for queue in broker.queues}
+    yield _gauge("cdc_queue_messages", "Messages waiting for a consumer", depths, "queue")
+    readers = {(queue.name,): queue.consumers for queue in broker.queues}
+    yield _gauge("cdc_queue_consumers", "Consumers of a queue", readers, "queue")
+    measured = {("mysql",): not binlog.problem, ("rabbitmq",): not broker.problem}
+    yield _gauge("cdc_measured", "1 if this scrape got its figures from the server", measured, "server")
+
+
+def _of_process(report: Report) -> Iterator[Metric]:
+    process = report.daemon
+    assert process
+    yield _gauge("cdc_info", "Always 1", {(report.name, process.version): 1}, "pipeline", "version")
+    yield _gauge("cdc_ready", "1 while /readyz answers 200", {(): process.ready})
+    yield _gauge("cdc_reload_failed", "1 if the last reload was refused", {(): process.reload_failed})
+    states = {(part.name, state): part.state == state for part in process.parts for state in get_args(State)}
+    yield _gauge("cdc_part_state", "1 for the state that a part is in", states, "part", "state")
+    in_hand = {(part.name,): part.in_hand for part in process.parts}
+    yield _gauge("cdc_messages_in_hand", "Messages taken from queues and not yet done", in_hand, "part")
+    retries = CounterMetricFamily("cdc_retries", "Attempts that an outage ended", labels=["part"])
+    for part in process.parts:
+        retries.add_metric([part.name], part.retries)
+    yield retries
+
+
+def _gauge(name: str, meaning: str, values: Mapping[Any, float | None], *labels: str) -> Metric:
+    """A figure that is not known is left out: 0 would look healthy."""
+    gauge = GaugeMetricFamily(name, meaning, labels=labels)
+    for label_values, value in values.items():
+        if value is not None:
+            gauge.add_metric(label_values, value)
+    return gauge

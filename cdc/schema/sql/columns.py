@@ -9,15 +9,7 @@ from msgspec.structs import replace
 from cdc.binlog.charsets import as_stored, encoded, text_decoder
 from cdc.binlog.statement import Statement
 from cdc.binlog.table_schema import Column
-from cdc.schema.datatypes import (
-    ALIASES,
-    CHARACTER_TYPES,
-    SIGNED_TYPES,
-    TEXT_TWINS,
-    TYPES,
-    charset_name,
-    sized,
-)
+from cdc.schema import datatypes
 from cdc.schema.operations import INHERITED, UNCHANGED, ColumnClause, Dialect, Label
 from cdc.schema.sql.tokens import NO_BACKSLASH_ESCAPES, Kind, TokenCursor
 from cdc.schema.table import UncertainDdlError
@@ -74,9 +66,9 @@ def parse_column(cursor: TokenCursor, session: SessionSettings) -> ColumnClause:
         if changes := _parse_attribute(cursor, clause, session):
             clause.column = replace(clause.column, **changes)
     column = clause.column
-    if column.type not in SIGNED_TYPES:
+    if column.type not in datatypes.SIGNED_TYPES:
         column = replace(column, unsigned=False, zerofill=False)
-    if column.type not in CHARACTER_TYPES:
+    if column.type not in datatypes.CHARACTER_TYPES:
         column = replace(column, charset=None)
     if not session.statement.spells_for_certain(name):
         raise UncertainDdlError
@@ -99,7 +91,7 @@ def parse_charset(cursor: TokenCursor, dialect: Dialect) -> str | None:
         return None
     cursor.accept("=")
     name = cursor.name()
-    charset = dialect.utf8 if name.lower().partition("_")[0] == "utf8" else charset_name(name)
+    charset = dialect.utf8 if name.lower().partition("_")[0] == "utf8" else datatypes.charset_name(name)
     return UNCHANGED if collates and dialect.mariadb and charset in (INHERITED, "uca1400") else charset
 
 
@@ -116,7 +108,7 @@ def _parse_type(cursor: TokenCursor, name: str, session: SessionSettings) -> Col
         return ColumnClause(column, text_characters=sizes[0])
     if kind == "varbinary":  # like a VARCHAR, it can be too long to stay one
         column = replace(column, type="varchar", charset="binary")
-    return ColumnClause(sized(column, sizes))
+    return ColumnClause(datatypes.sized(column, sizes))
 
 
 def _parse_type_name(cursor: TokenCursor, session: SessionSettings) -> tuple[str, str | None]:
@@ -139,7 +131,7 @@ def _parse_type_name(cursor: TokenCursor, session: SessionSettings) -> tuple[str
         has_size = cursor.word == "("
         by_size = {"number": "decimal" if has_size else "double", "blob": "blob" if has_size else "longblob"}
         word = (_ORACLE_TYPES | by_size).get(word, word)
-    if (kind := ALIASES.get(word, word)) not in TYPES:
+    if (kind := datatypes.ALIASES.get(word, word)) not in datatypes.TYPES:
         raise UncertainDdlError
     return "datetime" if kind == _AS_DATETIME.get(schema) else kind, charset
 
@@ -232,7 +224,7 @@ def _collated(clause: ColumnClause, charset: str | None) -> dict[str, object]:
     if charset is None and (clause.names_charset or is_national):
         return {}
     clause.names_charset, clause.follows_table = charset is not None, charset is None
-    return {"type": TEXT_TWINS.get(column.type, column.type), "charset": charset}
+    return {"type": datatypes.TEXT_TWINS.get(column.type, column.type), "charset": charset}
 
 
 def _parse_flag(cursor: TokenCursor, clause: ColumnClause) -> None:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from cdc.config.declarations import Pipeline
 from cdc.findings import Finding, advice, ok, problem
-from cdc.transport.base import (
-    Backlog,
-)
+from cdc.transport.base import Backlog
 from cdc.transport.rabbitmq.connection import Connection
 from cdc.transport.rabbitmq.conversion import is_outdated
 from cdc.transport.rabbitmq.queues import (

@@ -10,17 +10,13 @@ from typing import Any, Self
 
 import pika
 import pika.channel
-import structlog
 from pika import ConnectionParameters, SelectConnection, exceptions, spec
 
+from cdc.closing import Closing
 from cdc.config.address import Address
 from cdc.errors import CdcError, ConfigError, OutageError
-from cdc.transport.base import (
-    RecordTooLargeError,
-    RefusedError,
-    TransportError,
-    UndeliveredError,
-)
+from cdc.logs import log
+from cdc.transport.base import RecordTooLargeError, RefusedError, TransportError, UndeliveredError
 from cdc.transport.rabbitmq.settings import RabbitMQSettings
 
 _FLAGS_BYTES, _TABLE_SIZE_BYTES = 2, 4
@@ -54,7 +50,6 @@ def _with_empty_headers(encoded: bytes) -> bytes:
 
 spec.props[_LenientProperties.INDEX] = _LenientProperties  # pika has no such setting for one connection
 
-log = structlog.get_logger()
 
 _HEARTBEAT_SECONDS = 10
 _CONNECT_SECONDS = 5
@@ -80,7 +75,7 @@ class ChannelError(RefusedError):
         return UndeliveredError(self.message) if self.code == NOT_FOUND else self
 
 
-class Connection:
+class Connection(Closing):
     """Connects to the first address that answers. Once it fails it stays failed: make another."""
 
     pika: SelectConnection
@@ -102,12 +97,6 @@ class Connection:
                 if not isinstance(error, OutageError):
                     raise
         raise self.failure or self._lost("it does not answer")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def major_version(self) -> int:
@@ -235,10 +224,7 @@ class Connection:
                 "Check the user, password and virtual host in [rabbitmq] url.",
             )
         if ssl.SSLCertVerificationError.__name__ in said:
-            return ConfigError(
-                f"The certificate of RabbitMQ at {self.address} cannot be verified.",
-                "Set `ca_file` in [rabbitmq], and use a host name that the certificate has.",
-            )
+            return self.settings.certificate_error(f"RabbitMQ at {self.address}")
         if "ConnectionRefusedError" in said:
             return self._lost("connection refused")
         return self._lost(getattr(error, "reply_text", None) or type(error).__name__)

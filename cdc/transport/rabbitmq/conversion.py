@@ -16,23 +16,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-import structlog
-
 from cdc.config.declarations import Pipeline
+from cdc.logs import log
 from cdc.state.lease import is_leased_elsewhere
 from cdc.transport.backfills import BackfillRequest
-from cdc.transport.base import (
-    Backlog,
-    TransportError,
-)
+from cdc.transport.base import Backlog, TransportError
 from cdc.transport.rabbitmq.connection import PRECONDITION_FAILED, Connection
 from cdc.transport.rabbitmq.publisher import BlockedError
 from cdc.transport.rabbitmq.queues import UNLIMITED_QUORUM, DeclaredQueue, Queues, describe_queue
-from cdc.transport.rabbitmq.redelivery import Copier
-from cdc.transport.rabbitmq.subscription import RabbitSubscription
+from cdc.transport.rabbitmq.subscription import Copier, RabbitSubscription
 from cdc.worker import Worker, current_worker
-
-log = structlog.get_logger()
 
 _PREFETCH = 1000
 _ARRIVAL_SECONDS = 5

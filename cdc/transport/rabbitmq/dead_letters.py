@@ -4,15 +4,12 @@ import sys
 from contextlib import closing
 
 from cdc.record import Delivery
-from cdc.transport.base import (
-    Backlog,
-)
+from cdc.transport.base import Backlog
 from cdc.transport.dead_letters import DeadLetter, DeadLetterQueue, read_letter
 from cdc.transport.rabbitmq.conversion import convert_outdated
 from cdc.transport.rabbitmq.publisher import RabbitPublisher
 from cdc.transport.rabbitmq.queues import Queues
-from cdc.transport.rabbitmq.redelivery import RENEWED_AFTER, renew
-from cdc.transport.rabbitmq.subscription import RabbitSubscription, redeliveries
+from cdc.transport.rabbitmq.subscription import RENEWED_AFTER, RabbitSubscription, redeliveries, renew
 
 _LARGEST_PREFETCH = 65_535
 _ARRIVAL_SECONDS = 5

@@ -13,14 +13,10 @@ import pika.frame
 from pika import spec
 
 from cdc.record import MAX_NAME_BYTES, Delivery, Destination, Headers, Record
-from cdc.transport.base import (
-    Confirms,
-    Publisher,
-    TransportError,
-    UndeliveredError,
-)
+from cdc.transport.base import Confirms, Publisher, TransportError, UndeliveredError
 from cdc.transport.rabbitmq.connection import Channel, Connection
-from cdc.transport.rabbitmq.subscription import DELIVERY_COUNT
+
+DELIVERY_COUNT = "x-delivery-count"
 
 _SILENCE_SECONDS = 5
 _FRAME_END = bytes([spec.FRAME_END])

@@ -11,10 +11,7 @@ from typing import Any
 
 from cdc.config.declarations import Pipeline
 from cdc.errors import ConfigError
-from cdc.transport.base import (
-    Backlog,
-    Locks,
-)
+from cdc.transport.base import Backlog, Locks
 from cdc.transport.dead_letters import dead_letter_queue
 from cdc.transport.rabbitmq.connection import (
     NOT_FOUND,

@@ -8,9 +8,7 @@ from collections.abc import Collection
 
 from cdc.config.declarations import ListenerSpec
 from cdc.errors import FatalError
-from cdc.transport.base import (
-    Topology,
-)
+from cdc.transport.base import Topology
 from cdc.transport.rabbitmq.connection import NOT_FOUND, ChannelError
 from cdc.transport.rabbitmq.conversion import (
     convert_dead_letters_unless_blocked,
@@ -61,8 +59,8 @@ class RabbitTopology(Queues, Topology):
                 "takes for 0: a message is dropped if its consumer stops before acknowledging it. "
                 "cdc does not replace a queue that other programs may declare or bind.",
                 f"Stop what publishes to it, let its consumers (or cdc's earlier release) empty it, run "
-                f"`rabbitmqctl delete_queue -p {self.connection.address.path or '/'} {queue}`, and start again. "
-                "Or upgrade RabbitMQ to 4.",
+                f"`rabbitmqctl delete_queue -p {self.connection.address.path or '/'} {queue}`, "
+                "and start again. Or upgrade RabbitMQ to 4.",
             )
         if declared.kind == "stream" and any(
             queue in each.input_queues() for each in self.pipeline.consumers

@@ -11,9 +11,8 @@ from cdc.transport.rabbitmq.checks import check_broker
 from cdc.transport.rabbitmq.connection import Connection
 from cdc.transport.rabbitmq.dead_letters import RabbitDeadLetters
 from cdc.transport.rabbitmq.publisher import RabbitPublisher
-from cdc.transport.rabbitmq.redelivery import subscribe
 from cdc.transport.rabbitmq.settings import RabbitMQSettings
-from cdc.transport.rabbitmq.subscription import RabbitSubscription
+from cdc.transport.rabbitmq.subscription import RabbitSubscription, subscribe
 from cdc.transport.rabbitmq.topology import RabbitTopology
 
 
