@@ -29,7 +29,7 @@ class ConfigError(FatalError):
 
 
 class UnreadableEventError(FatalError):
-    """Part of the binlog cannot be read for certain. The reader adds the position and the way on."""
+    """Part of the binlog cannot be read for certain. The reader adds the position and the fix."""
 
 
 class OutageError(CdcError):

@@ -15,7 +15,7 @@ from cdc.binlog.transactions import Transaction
 from cdc.capture import metrics
 from cdc.capture.decoding import ChunkDecoder, WatchedTables
 from cdc.capture.gaps import Gaps
-from cdc.capture.requirements import column_problems, listener_problems, raise_first
+from cdc.capture.requirements import binding_problems, listener_problems, raise_first
 from cdc.capture.router import RecordBatch, Router
 from cdc.capture.statements import Statements
 from cdc.capture.visibility import Visibility
@@ -29,7 +29,7 @@ from cdc.state.checkpoint import Checkpoint, Prepared
 from cdc.state.store import Store, state_folder
 
 _COMMITTED_BYTES = 512 << 10
-_WAY_ON = (
+_FIX = (
     "To go on without it, run `cdc position set` with a later FILE:POS (see SHOW BINLOG EVENTS) or `now`; "
     "views then repair themselves."
 )
@@ -46,7 +46,7 @@ class Output(Protocol):
 def open_history(
     pipeline: Pipeline, source: Source, store: Store, start: Checkpoint, recording: bool = False
 ) -> History:
-    """The shapes as of `start`. Raises if a listener does not fit them."""
+    """The schemas as of `start`. Raises if a listener does not fit them."""
     patterns = list(dict.fromkeys(pattern for listener in pipeline.listeners for pattern in listener.table))
     history = History.open(
         source,
@@ -130,7 +130,7 @@ class Reader(Closing):
             if self.has_ended:
                 return
             if isinstance(error, UnreadableEventError):
-                raise at_position(error, self.position, _WAY_ON) from None
+                raise at_position(error, self.position, _FIX) from None
             raise
         if not (self.is_behind or self.has_ended):
             self._history.audit(self.position)
@@ -242,5 +242,5 @@ class Reader(Closing):
     def _check_columns(self, database: str, table: str) -> None:
         for listener in self.tables.listeners_of(database, table):
             # A wildcard also matches a migration's scratch tables, so it is judged by rows alone.
-            if not all(pattern.is_wildcard for pattern in listener.table):
-                raise_first(column_problems(listener, database, table, self._source, self._history))
+            if not (listener.has_only_wildcards or listener.is_contained):
+                raise_first(binding_problems(listener, database, table, self._source, self._history))

@@ -109,14 +109,6 @@ def listed_table_problems(listener: ListenerSpec, source: Source) -> Iterator[Co
             yield listener.error(f"lists a column of {pattern}, and there is no such table.", hint)
 
 
-def column_problems(
-    listener: ListenerSpec, database: str, table: str, source: Source, history: Tables
-) -> Iterator[ConfigError]:
-    """Those that stop capture after DDL."""
-    if not listener.is_contained:
-        yield from binding_problems(listener, database, table, source, history)
-
-
 def binding_problems(
     listener: ListenerSpec, database: str, table: str, source: Source, history: Tables
 ) -> Iterator[ConfigError]:

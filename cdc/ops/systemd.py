@@ -30,7 +30,7 @@ class Systemd:
         self._send("STOPPING=1")
 
     def watch(self, workers: Sequence[Worker]) -> None:
-        """Feed the watchdog if every job has beaten since it was last fed, and say what they wait for."""
+        """Feed the watchdog if every worker has beaten since it was last fed, and say what they wait for."""
         if all(worker.last_beat > self._fed_at for worker in workers):
             self._fed_at = time.monotonic()
             self._send("WATCHDOG=1" if self._is_ready else f"EXTEND_TIMEOUT_USEC={_START_EXTENSION_MICROS}")

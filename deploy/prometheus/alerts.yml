@@ -46,7 +46,7 @@ groups:
         expr: cdc_dead_letters > 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $value }} messages are parked as dead letters."}
+        annotations: {summary: "{{ $value }} messages are dead letters."}
       - alert: CdcGap
         # A cause's counter appears with its first gap, which increase() alone would miss.
         expr: increase(cdc_gaps_total[1h]) > 0 or (cdc_gaps_total unless last_over_time(cdc_gaps_total[1h] offset 1h))

@@ -184,7 +184,7 @@ def test_any_text_is_an_ordinary_key(items):
     assert items.stored() == {key: f"of {key}" for key in ODD_KEYS}
 
 
-def test_a_loss_is_reported_until_a_refill_is_promised(items):
+def test_a_loss_is_reported_until_a_backfill_is_promised(items):
     target = items.view.target
     assert target.loss()
     assert target.loss()
@@ -197,7 +197,7 @@ def test_a_loss_is_reported_until_a_refill_is_promised(items):
     assert target.loss()
 
 
-def test_verify_finds_and_mends_missing_stale_and_extra_entries(items):
+def test_verify_finds_and_repairs_missing_stale_and_extra_entries(items):
     for key in ("right", "stale", "extra"):
         items.put(key, "before")
     list(backfill(items.view, remove_extras=False))

@@ -1,4 +1,4 @@
-"""A view or a consumer whose columns go away holds up nothing else, and misses nothing once mended."""
+"""A view or a consumer whose columns go away holds up nothing else, and misses nothing once fixed."""
 
 import json
 import signal
@@ -84,7 +84,7 @@ def test_a_view_that_loses_a_column_is_passed_over_and_repaired(
     wait_for_value(price, 12)
 
 
-def test_a_view_is_mended_by_an_edit_and_a_wrong_edit_is_refused(
+def test_a_view_is_fixed_by_an_edit_and_a_wrong_edit_is_refused(
     project, mysql, database, numbers, redis_server, cache
 ):
     declare_view(project, database, changed="stmap")

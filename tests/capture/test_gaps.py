@@ -1,4 +1,4 @@
-"""Changes that the binlog does not itemise are logged, counted, and mended in the views."""
+"""Changes that the binlog does not row-log are logged, counted, and repaired in the views."""
 
 import json
 
@@ -74,7 +74,7 @@ def test_a_restored_dump_is_followed(project, mysql, database, cached):
     wait_for_value(cached, ["新"])
 
 
-def test_a_view_mends_what_its_lost_queue_held(project, mysql, database, broker, cached):
+def test_a_view_repairs_what_its_lost_queue_held(project, mysql, database, broker, cached):
     capture = project.start("--only", "capture")
     project.start("--only", "apply").stop()
     mysql.execute(f"INSERT INTO {database}.t VALUES (1, 'a', 1)")

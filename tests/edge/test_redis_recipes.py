@@ -111,7 +111,7 @@ def test_end_sessions_logs_out_just_the_users_it_should(shop, cleanup):
 @pytest.mark.parametrize(
     ("member_format", "member"), [("java", b"\xac\xed\x00\x05t\x00\x03abc"), ("json", json.dumps("abc"))]
 )
-def test_session_ids_may_be_serialised_and_what_does_not_fit_is_parked(shop, member_format, member):
+def test_session_ids_may_be_serialised_and_what_does_not_fit_is_dead_lettered(shop, member_format, member):
     members = f'members = ["session:{{id}}", "expires:{{id}}"]\nmember_format = "{member_format}"'
     add_recipe(shop, "end-sessions", {'members = "session:{id}"': members})
     for name in ("ann", "bob"):

@@ -140,7 +140,7 @@ def test_quorum_queues_and_several_addresses(numbers, broker, proxy):
     assert broker.api("GET", f"queues/{broker.vhost}/numbers")["type"] == "quorum"
 
 
-def test_a_row_over_the_limit_is_parked_and_the_stream_goes_on(numbers, mysql, broker):
+def test_a_row_over_the_limit_is_dead_lettered_and_the_stream_goes_on(numbers, mysql, broker):
     project = numbers.project
     project.listeners(f'[listener.rows]\ntable = "{numbers.table}"\nqueue = "rows"\nformat = "json"', "rows")
     project.start()

@@ -44,7 +44,7 @@ def test_stored_documents_open_whole(pattern):
         assert holds(loaded, json.loads((SAMPLES / f"{name}.json").read_bytes())["data"])
 
 
-def test_a_parked_dead_letter_opens_whole():
+def test_a_dead_lettered_dead_letter_opens_whole():
     stored = (SAMPLES / "dead-letter.msgpack").read_bytes()
     letter = msgspec.msgpack.decode(stored, type=DeadLetter)
     assert (letter.source, letter.table, letter.key) == ("items", "shop.item", {"id": 7})

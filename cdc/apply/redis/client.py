@@ -130,7 +130,7 @@ class RedisClient:
 
     def _connect(self) -> Any:
         settings, address = self.settings, self.address
-        link: dict[str, Any] = {
+        network: dict[str, Any] = {
             "socket_timeout": _TIMEOUT_SECONDS,
             "socket_connect_timeout": _TIMEOUT_SECONDS,
             "retry": Retry(NoBackoff(), 0),
@@ -143,8 +143,8 @@ class RedisClient:
                 "certfile": settings.cert_file,
                 "keyfile": settings.key_file,
             }
-            link |= {"ssl": True} | {f"ssl_{key}": str(file) for key, file in files.items() if file}
-        options: dict[str, Any] = link | {"username": address.user, "password": address.password}
+            network |= {"ssl": True} | {f"ssl_{key}": str(file) for key, file in files.items() if file}
+        options: dict[str, Any] = network | {"username": address.user, "password": address.password}
         if settings.cluster:
             return redis.RedisCluster(address.host, address.port, **options)
         if not (address.path or "0").isdecimal():
@@ -155,7 +155,7 @@ class RedisClient:
         password = settings.sentinel_password and settings.sentinel_password.get_secret_value()
         sentinel: Any = redis.Sentinel(
             [(each.host, each.port) for each in settings.sentinels],
-            sentinel_kwargs=link | {"password": password},
+            sentinel_kwargs=network | {"password": password},
         )
         self._sentinels = sentinel.sentinels
         return sentinel.master_for(self._master_name(), **options)

@@ -132,7 +132,7 @@ class _ViewRoute:
 
 def _key_in(request: falcon.Request) -> str:
     try:
-        # falcon's own parser would mend bytes that are not UTF-8, and so make another key of them.
+        # falcon's own parser would replace bytes that are not UTF-8, and so make another key of them.
         key = dict(parse_qsl(request.query_string, keep_blank_values=True, errors="strict"))["key"]
     except (KeyError, ValueError):
         raise _RefusedError(400, "This needs ?key= with percent-encoded UTF-8 text.") from None

@@ -190,7 +190,7 @@ class RedisTarget(Target):
         self._removals = {mark: self.client.removals(mark[0]) for mark in self._marks.items()}
 
     def _was_evicted(self, suffix: str) -> bool:
-        """Filling a Redis that is full would only evict the mark again."""
+        """Backfilling a Redis that is full would only evict the mark again."""
         if not (before := self._removals.get((suffix, self._marks[suffix]))):
             return False
         evictions, flushes = self.client.removals(suffix)

@@ -190,7 +190,7 @@ class Trial:
     def _written(self, entries: dict[str, bytes], documents: Documents) -> Bulk | None:
         """None if the server cannot be asked."""
         client, spec, index = self._client, self._spec, self._index
-        if index and index.pipeline_setting:  # which may mend a document, or send it to another index
+        if index and index.pipeline_setting:  # which may correct a document, or send it to another index
             return None
         mapping = dict(index.mapping) if index else new_mapping(client, spec)
         for option in ("_meta", "_routing"):

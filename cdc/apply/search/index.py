@@ -72,13 +72,13 @@ class Index:
 
     @property
     def filled_by(self) -> str | None:
-        """The fingerprint of the view for which a fill of an index of our own was last asked for."""
+        """The fingerprint of the view for which a backfill of an index of our own was last asked for."""
         filled_by: str | None = self._meta.get("cdc", {}).get("filled_by")
         return filled_by
 
     @property
     def is_fitted(self) -> bool:
-        """False if it was last filled by a release that fitted only dates to their fields."""
+        """False if it was last backfilled by a release that fitted only dates to their fields."""
         return bool(self._meta.get("cdc", {}).get("fitted"))
 
     @property
@@ -142,7 +142,7 @@ class Index:
 
 
 def create_index(client: SearchClient, spec: SearchViewSpec, name: str, alias: str | None = None) -> None:
-    """An index with an alias is a rebuild, which its maker fills. Any other asks the daemon for a fill."""
+    """An index with an alias is a rebuild, which its maker backfills. Any other asks the daemon to."""
     mark = _mark(spec.fingerprint() if alias else None) | {"id": secrets.token_hex(8)}
     mapping = {"_meta": {"cdc": mark}} | new_mapping(client, spec)
     body: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""The transport's jobs, each on channels of one connection."""
+"""The transport's interfaces, each on channels of one connection."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
