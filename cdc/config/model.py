@@ -177,12 +177,13 @@ def _stray_character(text: str, error: ValueError) -> str:
     return ""
 
 
-def validate(model: type[M], data: object, file: Path, section: str = "") -> M:
+def validate(model: type[M], data: dict[str, Any], file: Path, section: str = "") -> M:
     """Check `data`, which stands under `section` in `file`. Relative paths start at the file."""
     try:
         return model.model_validate(data, context={"folder": file.absolute().parent})
     except ValidationError as error:
-        found = error.errors()
+        places: dict[object, int] = {(key,): place for place, key in enumerate(data)}
+        found = sorted(error.errors(), key=lambda each: places.get(each["loc"][:1], len(places)))
         # A list whose only item was refused is also "too short".
         spoilt = {problem["loc"][:-1] for problem in found}
         causes = (each for each in found if not (each["type"] == "too_short" and each["loc"] in spoilt))

@@ -219,10 +219,10 @@ def test_the_server_limits_a_query_too_and_keeps_a_lower_limit_of_its_own(
     server = mysql_flavor(flavor)
     catalogue().declare_view(CACHED)
     project.use(mysql=server)
-    assert float(open_view().source.database.value(f"SELECT @@{variable}")) == usual
+    assert float(open_view().query.database.value(f"SELECT @@{variable}")) == usual
     cleanup.callback(server.execute, f"SET GLOBAL {variable} = 0")
     server.execute(f"SET GLOBAL {variable} = {lower}")
-    assert float(open_view().source.database.value(f"SELECT @@{variable}")) == lower
+    assert float(open_view().query.database.value(f"SELECT @@{variable}")) == lower
 
 
 def test_a_key_whose_query_is_killed_is_singled_out(catalogue, cache, open_view, mysql, cleanup):

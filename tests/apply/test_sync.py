@@ -56,7 +56,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_the_result(catalogue, project
 def test_the_rate_is_a_limit(catalogue, cache, open_view):
     catalogue(30).declare_view('redis = "p:{id}"')
     started = time.monotonic()
-    assert sum(len(step.keys) for step in backfill(open_view(), remove_extras=False, rate=40)) == 30
+    assert sum(step.page.size for step in backfill(open_view(), remove_extras=False, rate=40)) == 30
     assert time.monotonic() - started >= 0.5  # the last 10 wait for the 20 before them
 
 
@@ -254,7 +254,7 @@ def test_pages_grow_for_small_entries_and_shrink_for_large_ones(catalogue, cache
 
     def page_sizes(columns):
         shop.declare_view('redis = "p:{id}"', columns)
-        return [len(step.keys) for step in backfill(open_view(), remove_extras=False)]
+        return [step.page.size for step in backfill(open_view(), remove_extras=False)]
 
     small, large = page_sizes("name"), page_sizes("IF(id < 1000, REPEAT('x', 30000), '') AS text")
     assert sum(small) == sum(large) == 4000
