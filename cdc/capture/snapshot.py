@@ -173,9 +173,9 @@ class _Snapshot:
         selected = ", ".join(map(select_expression, columns))
         after = list(map(self._literal, key, after_key or ()))
         page = keyset_page(list(map(quote_name, schema.primary_key)), after, self._chunk_rows)
-        found = self._database.select(
+        found = self._database.query(
             f"SELECT {selected} FROM {quote_name(schema.database, schema.table)} WHERE {page}"
-        ).rows()
+        )
         row_bytes = sum(len(value or "") for row in found for value in row) // max(len(found), 1)
         self._chunk_rows = max(
             1, min(_CHUNK_BYTES // (row_bytes + 1), self._chunk_rows * 4, _MOST_CHUNK_ROWS)

@@ -59,7 +59,8 @@ class Result(NamedTuple):
         return [dict(zip(self.names, row, strict=True)) for row in self.rows()]
 
     def by_name(self) -> dict[str, ResultColumn]:
-        return dict(zip(self.names, self.columns, strict=True))
+        """For views, to which a number is a number: ZEROFILL's padding is taken off."""
+        return dict(zip(self.names, map(_without_zerofill, self.columns), strict=True))
 
 
 class Limit(NamedTuple):
@@ -105,8 +106,7 @@ class _Reading(MySQLResult):
         with_nulls = {index % width for index in nulls}
         for number, (field, (encoding, parse)) in enumerate(zip(self.fields, self.converters, strict=True)):
             kind = field.type_code, bool(encoding), field.length, parse
-            column = ResultColumn(values[number::width], number in with_nulls, *kind)
-            self.columns.append(_without_zerofill(column) if column.type in _NUMBER_TYPES else column)
+            self.columns.append(ResultColumn(values[number::width], number in with_nulls, *kind))
 
     def _payloads(self) -> Iterator[bytes]:
         """Each row's packet. PyMySQL reads any that is special, or not whole in its buffer."""
@@ -132,7 +132,7 @@ class _Reading(MySQLResult):
 
 def _without_zerofill(column: ResultColumn) -> ResultColumn:
     # Not by the ZEROFILL flag, which an expression over such a column may lack.
-    if not _PADDING.search(b" " + b" ".join(filter(None, column.raw) if column.has_nulls else column.raw)):
+    if column.type not in _NUMBER_TYPES or not _PADDING.search(b" " + b" ".join(filter(None, column.raw))):
         return column
     return column._replace(raw=column.mapped(lambda digits: _PADDING.sub(b" ", b" " + digits)[1:]))
 

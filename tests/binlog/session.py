@@ -19,7 +19,6 @@ from cdc.binlog.table_map import parse_table_map
 from cdc.binlog.table_schema import mismatch, schema_from_event
 from cdc.config.settings import MySQLSettings
 from cdc.mysql.database import Database
-from cdc.mysql.results import Limit, select
 from cdc.sandbox.mysql import FLAVORS, MARIADB
 from cdc.schema.catalog import read_schema
 
@@ -118,8 +117,7 @@ class SqlSession:
 
     def select(self, table, order="1"):
         columns = self.schema(table).columns
-        sql = f"SELECT {', '.join(map(select_expression, columns))} FROM {table} ORDER BY {order}"
-        rows = select(self._connection, sql, Limit()).rows()  # as a snapshot reads them
+        rows = self.run(f"SELECT {', '.join(map(select_expression, columns))} FROM {table} ORDER BY {order}")
         return [
             {column.name: selected_value(column, value) for column, value in zip(columns, row, strict=True)}
             for row in rows

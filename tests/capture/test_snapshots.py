@@ -92,3 +92,14 @@ def test_present_rows_count_as_inserts(project, mysql, database, broker):
         said = project.cdc("sync", f"l{n}", check=True).stdout
         assert [message.text for message in broker.drain(f"q{n}")] == bodies, keys
         assert f"sent {len(bodies)} present rows" in said
+
+
+def test_a_zero_filled_number_is_sent_as_the_binlog_gives_it(project, mysql, database, broker):
+    columns = "id INT(4) ZEROFILL PRIMARY KEY, price DECIMAL(6, 2) ZEROFILL, weight DOUBLE ZEROFILL"
+    mysql.execute(f"CREATE TABLE {database}.t ({columns})")
+    project.listeners(f'[listener.rows]\ntable = "{database}.t"\nqueue = "rows"\nformat = "json"')
+    project.start()
+    mysql.execute(f"INSERT INTO {database}.t VALUES (7, 1.5, -0e0)")
+    broker.take("rows")
+    assert project.cdc("sync", "rows").returncode == 0
+    assert broker.take("rows")[0].json["after"] == {"id": 7, "price": "0001.50", "weight": 0}

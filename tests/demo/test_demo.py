@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cdc.demo import narrator, scenes
+from cdc.demo import scenes, stage
 from cdc.errors import CdcError
 from cdc.sandbox.server import accepts_connections
 from tests.support.waiting import wait_until
@@ -30,11 +30,11 @@ def test_the_demo_passes_its_checks_and_leaves_nothing_behind(project):
 
 def test_without_nginx_the_demo_says_how_to_get_it(monkeypatch, capsys):
     monkeypatch.setattr(scenes, "find_nginx", lambda: None)
-    scenes.serve_from_the_edge(SimpleNamespace(tell=narrator.Narrator()))
+    scenes.serve_from_the_edge(SimpleNamespace(tell=stage.Narrator()))
     assert "apt-get install nginx-light libnginx-mod-http-lua" in capsys.readouterr().out
 
 
 def test_an_effect_that_does_not_come_fails_the_demo(monkeypatch):
-    monkeypatch.setattr(narrator, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(stage, "PATIENCE_SECONDS", 0)
     with pytest.raises(CdcError, match=r'Redis ad_x: found "old", not "new"'):
-        narrator.Narrator().expect("Redis ad_x", lambda: "old", "new")
+        stage.Narrator().expect("Redis ad_x", lambda: "old", "new")

@@ -19,7 +19,7 @@ _CONVERSIONS: dict[str, Callable[[Any], Value]] = {
 }
 _EXPRESSIONS = {
     # Alone, a FLOAT is printed with six digits. Adding zero would lose the sign of a negative zero.
-    "float": "{} * 1e0",
+    **dict.fromkeys(("float", "double"), "{} * 1e0"),  # which also drops ZEROFILL
     # PyMySQL would take a VECTOR for ASCII text.
     "vector": "CAST({} AS BINARY)",
 }
