@@ -41,14 +41,10 @@ def probe(spec: ConsumerSpec, pipeline: Pipeline) -> None:
 
 
 def run(spec: ConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
-    """Work until the worker is told to stop."""
+    """Work until the worker is told to stop. Views do not run alone: see `views/scheduler.py`."""
     from cdc.apply.consume import consume
 
-    if isinstance(spec, ViewSpec):
-        from cdc.apply.views.handlers import ViewHandler
-
-        consume(ViewHandler(open_view(spec, pipeline, worker)))
-    elif spec.origin.kind == "consumer":
+    if spec.origin.kind == "consumer":
         consume(resolve_name(_BUILDS[type(spec)])(spec, pipeline, worker))
     else:
         resolve_name(_BUILDS[type(spec)])(spec, pipeline, worker)

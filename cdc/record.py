@@ -1,5 +1,6 @@
 """What a transport carries."""
 
+import hashlib
 from typing import Any, Literal
 
 import msgspec
@@ -9,6 +10,12 @@ MAX_NAME_BYTES = 255  # of a destination's name, a key or a header's name
 Headers = tuple[tuple[str, str | int | bool], ...]
 
 REPLAY_HEADER = "x-cdc-replay"
+
+
+def short_id(record_id: str) -> str:
+    """As a consumer gets it."""
+    encoded = record_id.encode()
+    return record_id if len(encoded) <= MAX_NAME_BYTES else hashlib.sha256(encoded).hexdigest()
 
 
 class Destination(msgspec.Struct, frozen=True, cache_hash=True):

@@ -71,7 +71,7 @@ class Worker:
         self._backoff = Backoff(_LONGEST_BACKOFF_SECONDS)
         self._last_reminder = self._working_since = 0.0
 
-    def start(self, on_failure: "Callable[[Worker, Exception], None] | None" = None) -> None:
+    def start(self, on_failure: "Callable[[Worker, Exception], None]") -> None:
         """Do the work on a thread, and again after each outage, until it ends or is told to stop."""
 
         def run() -> None:
@@ -80,8 +80,6 @@ class Worker:
                 with suppress(Stopped):
                     self.outlast_outages(lambda: self._work(self))
             except Exception as error:
-                if not on_failure:
-                    raise
                 on_failure(self, error)
 
         thread = threading.Thread(target=run, name=self.name, daemon=True)

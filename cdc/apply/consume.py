@@ -1,4 +1,4 @@
-"""The loop of every consumer: take a batch, handle it, dead-letter what can never succeed, then acknowledge.
+"""The loop of a consumer: take a batch, handle it, dead-letter what can never succeed, then acknowledge.
 
 Nothing is ever requeued. A batch stays unacknowledged through an outage, and a process that dies with one
 leaves it to the transport to deliver again.
@@ -6,17 +6,17 @@ leaves it to the transport to deliver again.
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
 from cdc.apply import metrics
 from cdc.config.declarations import ConsumerSpec, Pipeline
-from cdc.errors import CdcError, OutageError, Stopped, WorkerFailedError
-from cdc.record import Delivery, Record
+from cdc.errors import CdcError, OutageError, Stopped
+from cdc.record import Delivery
 from cdc.stages import reach
-from cdc.transport.base import Publisher, Subscription, Topology, Transport, TransportError
+from cdc.transport.base import Subscription, Transport, TransportError
 from cdc.transport.choice import connect
 from cdc.transport.dead_letters import DeadLetter
 from cdc.worker import Backoff, Worker
@@ -30,24 +30,18 @@ _LONGEST_RETRY_SECONDS = 10
 
 
 class Outlet:
-    """What a consumer itself sends: requests and dead letters. Each call returns once they are confirmed."""
+    """Where a consumer's dead letters go. Any thread may use it."""
 
     def __init__(self, transport: Transport, consumer: str, worker: Worker) -> None:
         self.consumer = consumer
         self._transport, self._worker = transport, worker
-        self._publisher: Publisher | None = None
-
-    def publish(self, records: Sequence[Record]) -> None:
-        self._publisher = self._publisher or self._transport.publisher()
-        try:
-            self._publisher.publish_and_wait(records)
-        except CdcError:
-            self._publisher = None  # it confirms nothing more
-            raise
 
     def dead_letter(self, letters: list[DeadLetter]) -> None:
+        """Returns once they are confirmed."""
         if letters:
-            self.publish([letter.as_record(self._transport.pipeline.settings.name) for letter in letters])
+            with closing(self._transport.publisher()) as publisher:
+                pipeline = self._transport.pipeline.settings.name
+                publisher.publish_and_wait([letter.as_record(pipeline) for letter in letters])
             metrics.DEAD_LETTERS.labels(self.consumer).inc(len(letters))
             problem = f"Dead-lettered {len(letters)}. The first: {letters[0].summary}"
             self._worker.report(
@@ -58,18 +52,16 @@ class Outlet:
 class Batch:
     """Deliveries in their order of arrival. Each is done unless the handler rejects or postpones it."""
 
-    def __init__(self, deliveries: list[Delivery], outlet: Outlet) -> None:
-        self.deliveries, self.outlet = deliveries, outlet
+    def __init__(self, consumer: str, deliveries: list[Delivery]) -> None:
+        self.consumer, self.deliveries = consumer, deliveries
         self.dead: list[DeadLetter] = []
         self.postponed: list[Delivery] = []
         self.postponed_by: OutageError | None = None
 
-    def keys(self, queues: Sequence[str] | None = None) -> dict[str, list[Delivery]]:
-        """The distinct bodies (from these queues) as text. Rejects those that cannot be keys."""
+    def keys(self) -> dict[str, list[Delivery]]:
+        """The distinct bodies as text. Rejects those that cannot be keys."""
         found: dict[str, list[Delivery]] = {}
         for delivery in self.deliveries:
-            if queues is not None and delivery.queue not in queues:
-                continue
             if (size := len(delivery.body)) > MAX_KEY_BYTES:
                 self.reject([delivery], f"not a key: it has {size} bytes, and the limit is {MAX_KEY_BYTES}")
                 continue
@@ -81,7 +73,7 @@ class Batch:
 
     def reject(self, deliveries: Iterable[Delivery], reason: str, summary: str | None = None) -> None:
         """These become dead letters. If `reason` may quote a row, `summary` is logged instead."""
-        self.dead += [DeadLetter.of(each, self.outlet.consumer, reason, summary) for each in deliveries]
+        self.dead += [DeadLetter.of(each, self.consumer, reason, summary) for each in deliveries]
 
     def postpone(self, deliveries: Iterable[Delivery], outage: OutageError) -> None:
         """Hand these over again after a pause, while later messages go ahead of them."""
@@ -93,12 +85,10 @@ class Handler(ABC):
     """What one consumer does. It knows nothing of how batches come."""
 
     batch_size = 1000
-    linger_seconds = 0.0  # waits this long for a batch to grow
     one_active_worker = False  # for targets with no conditional write
 
     def __init__(self, spec: ConsumerSpec, pipeline: Pipeline, worker: Worker) -> None:
-        self.name, self.queues = spec.name, spec.input_queues()
-        self.pipeline, self.worker = pipeline, worker
+        self.spec, self.name, self.pipeline, self.worker = spec, spec.name, pipeline, worker
 
     @abstractmethod
     def handle(self, batch: Batch) -> None:
@@ -107,27 +97,13 @@ class Handler(ABC):
     def probe(self) -> None:  # noqa: B027
         """Raise if its server does not answer. Changes nothing."""
 
-    def tick(self, outlet: Outlet) -> float:
-        """Work that no record asks for. Called between batches; returns the seconds until it is due."""
-        return _IDLE_SECONDS
-
-    def failure_elsewhere(self) -> WorkerFailedError | None:
-        """Of work that it does on another thread, to be shown as its own."""
-        return None
-
-    def declare(self, topology: Topology, outlet: Outlet, has_consumed: bool) -> None:
-        """At each new connection."""
-        if (missing := topology.declare(self.queues)) and has_consumed:
-            self.report_gap(missing)
-
-    def report_gap(self, queues: list[str]) -> None:
-        problem = f"Gap: the queue {', '.join(queues)} was deleted, with any messages that it held."
-        self.worker.report(
-            CdcError(problem, "Views repair themselves. For other consumers, use `cdc replay`.")
-        )
-
     def close(self) -> None:  # noqa: B027
         """It is not used again."""
+
+
+def report_lost_queues(worker: Worker, queues: list[str]) -> None:
+    problem = f"Gap: the queue {', '.join(queues)} was deleted, with any messages that it held."
+    worker.report(CdcError(problem, "Views repair themselves. For other consumers, use `cdc replay`."))
 
 
 def consume(handler: Handler) -> None:
@@ -143,33 +119,28 @@ class _Loop:
 
     def connect_and_consume(self) -> None:
         handler, worker = self._handler, self._worker
-        with connect(handler.pipeline, worker.name) as self._transport:
+        with connect(handler.pipeline, worker.name, handler.spec) as self._transport:
             self._outlet = Outlet(self._transport, handler.name, worker)
             while handler.one_active_worker and not self._transport.locks.acquire(handler.name):
                 worker.standing_by("another process is this consumer's one active worker")
                 worker.sleep(_STANDBY_SECONDS)
-            handler.declare(self._transport.topology, self._outlet, self._has_consumed)
+            queues = handler.spec.input_queues()
+            if (missing := self._transport.topology.declare(queues)) and self._has_consumed:
+                report_lost_queues(worker, missing)
             # Twice a batch, so that the next one arrives while this one is worked on.
-            subscription = self._transport.subscribe(handler.queues, prefetch=2 * handler.batch_size)
+            subscription = self._transport.subscribe(queues, prefetch=2 * handler.batch_size)
             worker.unacknowledged, self._has_consumed = subscription.unacknowledged, True
             self._consume(subscription)
 
     def _consume(self, subscription: Subscription) -> None:
         handler, worker, postponed = self._handler, self._worker, _Postponed()
-        tick_at = 0.0
         while not worker.stopping.is_set():
-            if time.monotonic() >= tick_at:
-                pause = self._until_it_works(partial(handler.tick, self._outlet))
-                tick_at = time.monotonic() + pause
-            if outage := postponed.outage or handler.failure_elsewhere():
+            if outage := postponed.outage:
                 worker.waiting(outage)
             else:
                 worker.working()
-            wait = min(_IDLE_SECONDS, min(tick_at, postponed.due_at) - time.monotonic())
+            wait = min(_IDLE_SECONDS, postponed.due_at - time.monotonic())
             deliveries = subscription.take(handler.batch_size, max(wait, 0))
-            if deliveries and handler.linger_seconds:
-                worker.sleep(handler.linger_seconds)
-                deliveries += subscription.take(handler.batch_size - len(deliveries), 0)
             if deliveries := deliveries + postponed.take_due():
                 self._settle(subscription, deliveries, postponed)
 
@@ -197,7 +168,7 @@ class _Loop:
         return self._worker.outlast_outages(attempt, lambda server: server != TransportError.SERVER)
 
     def _attempt(self, deliveries: list[Delivery]) -> Batch:
-        batch = Batch(deliveries, self._outlet)
+        batch = Batch(self._handler.name, deliveries)
         self._handler.handle(batch)
         return batch
 

@@ -161,7 +161,7 @@ def _supply_while_subscribed(destination: CanalDestination, pipeline: Pipeline, 
     # With no client nothing is taken: the broker would tire of waiting for the ack, and the port of
     # another process may have one.
     spec = destination.spec
-    with connect(pipeline, worker.name) as transport:
+    with connect(pipeline, worker.name, spec) as transport:
         transport.topology.declare(spec.input_queues())
         while not (destination.subscribers and transport.locks.acquire(spec.name)):
             if destination.subscribers:

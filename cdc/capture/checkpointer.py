@@ -1,4 +1,4 @@
-"""Moves the stored checkpoint, and only over what the broker has confirmed."""
+"""Moves the stored checkpoint, and only over what is confirmed or is stored as owed to a consumer."""
 
 import threading
 from collections import deque
@@ -18,24 +18,33 @@ class _Mark(NamedTuple):
     sent: int  # the checkpoint holds once this many messages are confirmed
     checkpoint: Checkpoint
     snapshot: SnapshotProgress | None
+    transactions: int  # that concerned a listener, so far
 
 
 class Checkpointer:
     def __init__(
-        self, store: Store, saved: Checkpoint, confirmed: Callable[[], int], logs_itself: bool
+        self,
+        store: Store,
+        saved: Checkpoint,
+        confirmed: Callable[[], int],
+        logs_itself: bool,
+        with_positions: Callable[[Checkpoint], Checkpoint],
     ) -> None:
+        self._with_positions = with_positions
         self.saved = saved
         self.saved_snapshot: SnapshotProgress | None = None
         self._store, self._confirmed_count, self._logs_itself = store, confirmed, logs_itself
-        self._saved_sent = 0
+        self._saved_sent = self._saved_transactions = 0
         self._marks: deque[_Mark] = deque()
         self._marking, self._saving = threading.Lock(), threading.Lock()
 
-    def mark(self, sent: int, checkpoint: Checkpoint, snapshot: SnapshotProgress | None = None) -> None:
+    def mark(
+        self, sent: int, checkpoint: Checkpoint, snapshot: SnapshotProgress | None, transactions: int
+    ) -> None:
         with self._marking:
             if self._marks and self._marks[-1].sent == sent:
                 self._marks.pop()
-            self._marks.append(_Mark(sent, checkpoint, snapshot))
+            self._marks.append(_Mark(sent, checkpoint, snapshot, transactions))
 
     def confirmed(self) -> Checkpoint:
         with self._marking:
@@ -59,10 +68,12 @@ class Checkpointer:
                 if not self._marks or self._marks[0].sent > confirmed:
                     return
                 mark = self._marks[0]
+            mark = mark._replace(checkpoint=self._with_positions(mark.checkpoint))
             if mark.checkpoint != self.saved and (final or not self._can_wait(mark)):
                 save_checkpoint(self._store, mark.checkpoint)
                 reach("checkpoint written", mark.sent - self._saved_sent)
                 self._saved_sent, self.saved = mark.sent, mark.checkpoint
+                self._saved_transactions = mark.transactions
             if mark.snapshot and mark.snapshot != self.saved_snapshot:
                 mark.snapshot.save(self._store)
                 self.saved_snapshot = mark.snapshot
@@ -71,8 +82,8 @@ class Checkpointer:
         new, old = mark.checkpoint, self.saved
         return (
             self._logs_itself
-            and mark.sent == self._saved_sent
-            and (new.position.file, new.schema_version, new.listeners, new.queues)
-            == (old.position.file, old.schema_version, old.listeners, old.queues)
+            and (mark.sent, mark.transactions) == (self._saved_sent, self._saved_transactions)
+            and (new.position.file, new.schema_version, new.listeners, new.queues, new.consumers)
+            == (old.position.file, old.schema_version, old.listeners, old.queues, old.consumers)
             and new.position.offset - old.position.offset < _QUIET_BYTES
         )

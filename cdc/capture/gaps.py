@@ -16,7 +16,8 @@ _CATCHING_UP = "Views repair themselves. To bring other consumers up to date, se
 
 
 class Gaps:
-    def __init__(self, pipeline: Pipeline, worker: Worker) -> None:
+    def __init__(self, pipeline: Pipeline, worker: Worker | None) -> None:
+        """With no worker nothing is reported, as for a range that has been read before."""
         self._pipeline, self._worker = pipeline, worker
         self._fed_by = [
             (each, {it.name for it in pipeline.listeners_feeding(each)}) for each in pipeline.consumers
@@ -61,6 +62,19 @@ class Gaps:
             problem = f"The queue `{queue}` was gone and has been declared again; its messages are lost."
             self._report("queue", queue, problem, consumers)
 
+    def in_delivery(self, queue: str, view: str) -> None:
+        problem = f"Messages in the queue `{queue}` never reached `{view}`; their keys are sent again."
+        hint = "Look for a purge, a `max-length` or TTL policy, a removed binding, or a worker that hangs."
+        self._report("queue", queue, problem, [], hint)
+
+    def in_log(self, consumer: ConsumerSpec) -> None:
+        problem = f"`{consumer.name}` was behind, and the binlog can no longer give all that it had missed."
+        self._report("binlog", consumer.name, problem, [])
+
+    def in_broker(self, consumer: ConsumerSpec) -> None:
+        problem = f"An earlier release may have left messages for `{consumer.name}` in the broker."
+        self._report("queue", consumer.name, problem, [consumer])
+
     def repair(self, consumers: Iterable[ConsumerSpec], request: BackfillRequest) -> None:
         for consumer in consumers:
             if queue := consumer.repair_queue():
@@ -84,6 +98,8 @@ class Gaps:
         hint: str = _CATCHING_UP,
         **details: object,
     ) -> None:
+        if not self._worker:
+            return
         metrics.GAPS.labels(cause).inc()
         self.repair(consumers, BackfillRequest(problem, True))
         # An application that writes in statement format would otherwise fill the log.

@@ -72,6 +72,7 @@ class Reader(Closing):
         *,
         end: Position | None = None,
         server_id: int | None = None,
+        counts_rows: bool = True,
     ) -> None:
         """Transactions that begin at `end` or later are left out."""
         self.batch = RecordBatch(self.flush)
@@ -82,8 +83,9 @@ class Reader(Closing):
             self.tables, source.server.version, self.router.route, self.statements.follow
         )
         self.before_each_transaction: Callable[[], None] | None = None
+        self.transactions = 0  # with a watched row or a statement
         self._pipeline, self._source, self._history = pipeline, source, history
-        self._start, self._end = start, end
+        self._start, self._end, self._counts_rows = start, end, counts_rows
         self._gaps, self._output = gaps, output
         self._committed: list[Transaction] = []  # the assembler is past these, and the router is not
         self._committed_bytes = self._counted_rows = 0
@@ -149,7 +151,7 @@ class Reader(Closing):
                 self._wait_until_readable(last)
             self._output.send(self.batch.records, last.commit_micros if last else None)
             self.batch.clear()
-        if rows := self.decoding.rows - self._counted_rows:
+        if self._counts_rows and (rows := self.decoding.rows - self._counted_rows):
             metrics.ROWS.inc(rows)
             self._counted_rows += rows
 
@@ -192,6 +194,7 @@ class Reader(Closing):
             self.before_each_transaction()
         if transaction.unread_xid:
             transaction = self._with_prepared_rows(transaction, transaction.unread_xid)
+        self.transactions += 1
         self._committed.append(transaction)
         self._committed_bytes += transaction.size
         # An XA transaction must go while the assembler still has it as prepared, in case it fails.

@@ -1,7 +1,7 @@
 """Publishes a past range again, for `cdc replay` and for a listener's dead letters. It never writes state."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +18,7 @@ from cdc.mysql.position import Position
 from cdc.record import REPLAY_HEADER, Record
 from cdc.state.checkpoint import Checkpoint, load_checkpoint
 from cdc.state.store import open_store
-from cdc.transport.choice import connect
+from cdc.transport.choice import Transports
 from cdc.transport.dead_letters import DeadLetter
 from cdc.worker import Worker
 
@@ -35,21 +35,31 @@ def names_transaction(message_id: str | None) -> bool:
 
 
 class _Tally:
-    def __init__(self, window: PublishWindow | None, only_id: str | None) -> None:
+    def __init__(self, only_id: str | None) -> None:
         self.result = Replayed()
-        self._window, self._only_id = window, only_id
+        self.windows: dict[bool, PublishWindow] = {}  # by whether it is the local transport's
+        self.local_queues: Collection[str] = ()
+        self._only_id = only_id
 
     def send(self, records: list[Record], commit_micros: int | None) -> None:
         if self._only_id:
             is_wanted = str.startswith if names_transaction(self._only_id) else str.__eq__
             records = [record for record in records if is_wanted(record.id, self._only_id)]
         self.result.messages.update(record.destination.name for record in records)
-        if self._window and records:
-            self._window.send(records, commit_micros)
+        self.publish(records, commit_micros)
+
+    def publish(self, records: list[Record], commit_micros: int | None) -> None:
+        for is_local, window in self.windows.items():
+            if some := [each for each in records if (each.destination.name in self.local_queues) == is_local]:
+                window.send(some, commit_micros)
 
     def keep_waiting(self) -> None:
-        if self._window:
-            self._window.keep_waiting()
+        for window in self.windows.values():
+            window.keep_waiting()
+
+    def drain(self) -> None:
+        for window in self.windows.values():
+            window.drain()
 
 
 def replay(
@@ -71,35 +81,36 @@ def replay(
     )
     history = open_history(pipeline, source, store, checkpoint)
     with ExitStack() as resources:
-        window, gaps = None, Gaps(pipeline, worker)
+        tally, gaps = _Tally(only_id), Gaps(pipeline, worker)
         if not dry_run:
-            transport = resources.enter_context(connect(pipeline, "replay"))
+            transports = Transports(pipeline)
+            tally.local_queues = transports.local_queues
+            for is_local in (True, False):
+                transport = resources.enter_context(transports.connect("replay", is_local))
+                tally.windows[is_local] = PublishWindow(
+                    transport, worker, source.server.identity, ((REPLAY_HEADER, True),)
+                )
             created = transport.topology.declare()
-            window = PublishWindow(transport, worker, source.server.identity, ((REPLAY_HEADER, True),))
             # The daemon will find such a queue in place, and never know that it was gone.
             gaps.in_queues(queues_in_use(pipeline.listeners, stored).intersection(created) if stored else ())
-            if repairs := gaps.take_repairs():
-                window.send(repairs, None)
-        tally = _Tally(window, only_id)
+            tally.publish(gaps.take_repairs(), None)
         reader = resources.enter_context(Reader(pipeline, source, history, checkpoint, gaps, tally, end=end))
         if only_id:
             # Change by change, as when it was dead-lettered; the broker alone judges its size now.
             reader.batch.limit_bodies(-1, lambda record, *_: record)
         else:
             BrokenFeeds(source, history, gaps, reader).contain(pipeline)
-            if window:
-                reader.batch.limit_bodies(transport.max_record_bytes, window.dead_letter)
+            if not dry_run:
+                reader.batch.limit_bodies(transport.max_record_bytes, tally.windows[False].dead_letter)
         try:
             while not (reader.has_ended or (only_id and _has_passed(reader, start))):
                 reader.read(timeout=1)
                 on_progress(min(reader.position, end))
         except FatalError:
-            if window:
-                window.drain()  # the error names its position as the place that the replay reached
+            tally.drain()  # the error names its position as the place that the replay reached
             if not (only_id and _has_passed(reader, start)):
                 raise
-        if window:
-            window.drain()
+        tally.drain()
     tally.result.rows = reader.decoding.rows
     return tally.result
 
@@ -119,10 +130,15 @@ def retry(letter: DeadLetter, pipeline: Pipeline) -> None:
     listeners = [listener for listener in pipeline.listeners if listener.name == letter.source]
     if not (listeners and letter.position):
         raise CdcError(f"There is no listener `{letter.source}` to send it.")
+    owners = [
+        each
+        for each in pipeline.consumers
+        if each.name == letter.source.partition(".")[0] and listeners[0].is_contained
+    ]
     with Source(pipeline.settings.mysql) as source:
         start = _locate(letter, Position.parse(letter.position), source)
         sent = replay(
-            replace(pipeline, listeners=listeners, consumers=[]),
+            replace(pipeline, listeners=listeners, consumers=owners),
             source,
             start,
             source.end(),

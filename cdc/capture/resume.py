@@ -40,6 +40,7 @@ def move_checkpoint(settings: Settings, position: Position | None) -> Position:
                     moved,
                     listeners=old.listeners,
                     queues=old.queues,
+                    consumers=old.consumers,
                     views_need_repair=True,
                     pipeline_id=old.pipeline_id,
                     predates_claims=old.predates_claims,

@@ -1,14 +1,19 @@
 """Capture as the daemon runs it. Whatever breaks, the next attempt starts from the stored checkpoint."""
 
 from collections import deque
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 
 from msgspec.structs import replace
 
 from cdc.binlog.source import Source
 from cdc.capture.broken_feeds import BrokenFeeds
+from cdc.capture.catch_up import CatchUp, restore_feeds
 from cdc.capture.checkpointer import Checkpointer
 from cdc.capture.gaps import Gaps
+from cdc.capture.ledger import Ledger
+from cdc.capture.losses import QueueWatch
+from cdc.capture.parcels import Courier
 from cdc.capture.reader import Reader, open_history
 from cdc.capture.requirements import (
     condition_problems,
@@ -22,6 +27,7 @@ from cdc.capture.snapshot import Snapshots
 from cdc.capture.window import PublishWindow
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError, Stopped
+from cdc.freshness.board import Board
 from cdc.logs import log
 from cdc.mysql.position import Position
 from cdc.mysql.server import Server, ServerChangedError
@@ -30,7 +36,8 @@ from cdc.state.lease import Lease
 from cdc.state.store import Store, open_store
 from cdc.transport.backfills import FIRST_START, BackfillRequest
 from cdc.transport.base import RecordTooLargeError, RefusedError, TransportError, UndeliveredError
-from cdc.transport.choice import connect
+from cdc.transport.choice import Transports
+from cdc.transport.local.hub import hub_of
 from cdc.worker import Periodic, Worker
 
 CAPTURE = "capture"
@@ -39,13 +46,18 @@ _READ_SECONDS = 0.25
 _SAVE_SECONDS = 0.2
 _ADDRESS_WATCH_SECONDS = 5
 _QUEUE_WATCH_SECONDS = 2
-_QUEUES_WATCHED_PER_SECOND = 20
+_QUEUES_WATCHED_PER_SECOND = 5
+_LOOK_SECONDS = 1
+_CATCH_UP_SECONDS = 0.25
 
 
 class Capture:
     """Holds what one attempt learns for the next. To reload, set `wanted`: the lease is kept."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, board: Board, holding: Callable[[str], int | None]) -> None:
+        self.board, self.holding = board, holding
+        self._hub = hub_of(pipeline.settings.name)
+        self._hub.is_hosted = True
         self.wanted, self.worker = pipeline, Worker(CAPTURE, lambda worker: self.run())
         self.running: Pipeline | None = None
         self.checkpointer: Checkpointer | None = None
@@ -61,10 +73,14 @@ class Capture:
             while not lease.acquire(seconds=1):
                 self.worker.standing_by(f"another process is capturing for `{settings.name}`")
                 self.worker.sleep(0)
-            while not self.worker.stopping.is_set():
-                with Source(settings.mysql) as source, ExitStack() as resources:
-                    raise_first(server_problems(source))
-                    _Attempt(self, lease, source, resources).run()
+            try:
+                self._hub.is_leading = True
+                while not self.worker.stopping.is_set():
+                    with Source(settings.mysql) as source, ExitStack() as resources:
+                        raise_first(server_problems(source))
+                        _Attempt(self, lease, source, resources).run()
+            finally:
+                self._hub.is_leading = False
 
     def confirmed_position(self) -> Position | None:
         """It may be ahead of the stored checkpoint. None while capture is not reading."""
@@ -93,16 +109,24 @@ class _Attempt:
                 capture.worker.report(problem)
 
         # Requests go unanswered on a connection that the broker has blocked, so they get their own.
-        self._topology = resources.enter_context(connect(pipeline, "topology")).topology
-        self._note_what_was_missed(start, self._topology.declare())
-        transport = resources.enter_context(connect(pipeline, "capture"))
+        transports = Transports(pipeline)
+        self._control = resources.enter_context(transports.connect("topology"))
+        self._topology = self._control.topology
+        created = self._topology.declare()
+        self._note_what_was_missed(start, created if transports.broker else [])
+        transport = resources.enter_context(transports.connect("capture"))
         self._window = PublishWindow(transport, capture.worker, source.server.identity)
         # Else a former leader that wakes would send old changes after its successor's newer ones.
         self._window.before_sending = lease.check
+        self._ledger = resources.enter_context(
+            closing(Ledger(pipeline, start, capture.board, self._window, transport))
+        )
+        with self._ledger.editing(self._ledger.feeds.values()):
+            restore_feeds(self._ledger, start, source, self._topology, self._gaps)
         onwards = replace(
             start,
             listeners=tuple(map(first_start_key, pipeline.listeners)),
-            queues=tuple(pipeline.queues()),
+            queues=tuple(transports.broker.queues() if transports.broker else ()),
             views_need_repair=False,
         )
         self._reader = resources.enter_context(
@@ -112,7 +136,7 @@ class _Attempt:
                 self._history,
                 onwards,
                 self._gaps,
-                self._window,
+                self._ledger,
                 server_id=settings.replica_server_id,
             )
         )
@@ -123,16 +147,26 @@ class _Attempt:
         publisher = self._window.publisher
         saved = self._save_start(store, stored, start)
         self._checkpointer = Checkpointer(
-            store, saved, lambda: publisher.confirmed, bool(settings.state_table)
+            store, saved, lambda: publisher.confirmed, bool(settings.state_table), self._ledger.with_positions
         )
-        self._snapshots = Snapshots(pipeline, store, self._checkpointer, self._reader, source, self._history)
+        self._snapshots = Snapshots(
+            pipeline, store, self._checkpointer, self._reader, source, self._history, self._ledger.takes_rows
+        )
         resources.callback(self._snapshots.close)
-        watch_seconds = max(_QUEUE_WATCH_SECONDS, len(pipeline.queues()) / _QUEUES_WATCHED_PER_SECOND)
-        self._chores = [
-            resources.enter_context(Periodic(self._checkpointer.save, _SAVE_SECONDS)),
-            resources.enter_context(Periodic(self._watch_queues, watch_seconds)),
-            resources.enter_context(Periodic(self._watch_address, _ADDRESS_WATCH_SECONDS)),
-        ]
+        watch_seconds = max(_QUEUE_WATCH_SECONDS, len(onwards.queues or ()) / _QUEUES_WATCHED_PER_SECOND)
+        chores = {self._checkpointer.save: _SAVE_SECONDS, self._watch_address: _ADDRESS_WATCH_SECONDS}
+        if transports.broker:
+            chores[self._watch_queues] = watch_seconds
+        if self._ledger.feeds:
+            catch_up = CatchUp(self._ledger, self._gaps, capture.worker, largest)
+            self._queue_watch = QueueWatch(
+                self._ledger, self._control, publisher, self._gaps, capture.holding
+            )
+            self._courier = Courier(self._ledger.local, transport, store)
+            chores |= {catch_up.take_turn: _CATCH_UP_SECONDS, self._look_after_feeds: _LOOK_SECONDS}
+        self._chores = [resources.enter_context(Periodic(*each)) for each in chores.items()]
+        if self._ledger.feeds:
+            resources.callback(catch_up.close)
         log.info("capturing", position=str(start.position), listeners=len(pipeline.listeners))
 
     def run(self) -> None:
@@ -140,6 +174,8 @@ class _Attempt:
         if capture.careful_until:
             self._reader.before_each_transaction = self._settle
         try:
+            self._reader.flush()
+            self._ledger.open(self._control)
             self._step(0)
             capture.running, capture.checkpointer = self._pipeline, self._checkpointer
             while not capture.worker.stopping.is_set() and capture.wanted is self._pipeline:
@@ -156,7 +192,7 @@ class _Attempt:
         self._mark()
         if self._capture.lost_queues:
             self._report_lost_queues()
-        self._window.keep_waiting()
+        self._ledger.keep_waiting()
         self._lease.check()
         for chore in self._chores:
             chore.check()
@@ -164,7 +200,9 @@ class _Attempt:
     def _mark(self) -> None:
         if progress := self._reader.progress():
             self._history.save(self._checkpointer.saved.position)
-            self._checkpointer.mark(self._window.publisher.sent, progress, self._snapshots.progress)
+            self._ledger.mark(progress.place)
+            sent, snapshot = self._window.publisher.sent, self._snapshots.progress
+            self._checkpointer.mark(sent, progress, snapshot, self._reader.transactions)
 
     def _settle(self) -> None:
         self._reader.flush()
@@ -193,6 +231,10 @@ class _Attempt:
     def _watch_queues(self) -> None:
         # With one of a fanout's queues gone, publishing still succeeds.
         self._topology.restore(self._capture.lost_queues)
+
+    def _look_after_feeds(self) -> None:
+        self._queue_watch.look()
+        self._courier.deliver()
 
     def _watch_address(self) -> None:
         # After a switchover by DNS, open connections stay with the old server, where nothing more happens.

@@ -6,6 +6,7 @@ it stands at its place in the stream, and never after a newer change.
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -16,6 +17,7 @@ from cdc.binlog.source import Source
 from cdc.binlog.table_schema import Column, Row, TableSchema, Value
 from cdc.binlog.transactions import Transaction
 from cdc.capture.checkpointer import Checkpointer
+from cdc.capture.feeds import SNAPSHOT_ID
 from cdc.capture.reader import Reader
 from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.errors import CdcError, OutageError
@@ -44,7 +46,9 @@ class Snapshots:
         reader: Reader,
         source: Source,
         history: History,
+        takes_rows: Callable[[ListenerSpec], bool],
     ) -> None:
+        self._takes_rows = takes_rows
         self.progress: SnapshotProgress | None = None
         self._listeners = {listener.name: listener for listener in pipeline.listeners}
         self._store, self._checkpointer = store, checkpointer
@@ -54,12 +58,15 @@ class Snapshots:
 
     def step(self) -> bool:
         """Call between reads. True if there is more to do at once, with no need to wait for the log."""
-        if self._running:
-            has_more = self._running.step()
-            self.progress = self._running.progress
+        if running := self._running:
+            if not self._takes_rows(running.listener):
+                running.drop_chunk()
+                return False
+            self.progress = running.progress
             if self.progress.is_finished:
                 self.close()
-            return has_more
+                return False
+            return running.step() or running.progress != self.progress
         # Until its end is stored, the last request would be found again.
         if time.monotonic() < self._look_at or self.progress != self._checkpointer.saved_snapshot:
             return False
@@ -108,7 +115,7 @@ class _Snapshot:
         history: History,
     ) -> None:
         self.progress = progress
-        self._listener, self._reader, self._source, self._history = listener, reader, source, history
+        self.listener, self._reader, self._source, self._history = listener, reader, source, history
         self._database = source.database.another(session=_SESSION, text=True)
         self._chunk: _Chunk | None = None
         self._chunk_rows = _FIRST_CHUNK_ROWS
@@ -117,6 +124,9 @@ class _Snapshot:
     def close(self) -> None:
         self._reader.router.observer = self._reader.statements.observer = None
         self._database.close()
+
+    def drop_chunk(self) -> None:
+        self._chunk = None
 
     def step(self) -> bool:
         try:
@@ -147,7 +157,7 @@ class _Snapshot:
         waiting = (
             each
             for each in sorted(self._history.tables())
-            if self._listener in self._reader.tables.listeners_of(*each) and each >= self.progress.table
+            if self.listener in self._reader.tables.listeners_of(*each) and each >= self.progress.table
         )
         table = next(
             (each for each in waiting if each > self.progress.table or self.progress.after_key), None
@@ -159,7 +169,7 @@ class _Snapshot:
         if not (schema and schema.primary_key):
             raise CdcError(f"{'.'.join(table)} has no primary key, so it cannot be read in chunks.")
         after_key = self.progress.after_key if table == self.progress.table else None
-        binding = Binding(self._listener, schema)
+        binding = Binding(self.listener, schema)
         limit = self._chunk_rows
         rows = self._select(binding, msgspec.msgpack.decode(after_key) if after_key else None)
         return _Chunk(binding, rows, len(rows) < limit, self._source.end())
@@ -193,7 +203,7 @@ class _Snapshot:
     def _send(self, chunk: _Chunk) -> None:
         binding, progress = chunk.binding, self.progress
         now = Transaction.made_up(str(self._reader.position))
-        event = Event(now, "read", f"sync-{progress.id}/{binding.schema}/", first=progress.rows)
+        event = Event(now, "read", f"{SNAPSHOT_ID}{progress.id}/{binding.schema}/", first=progress.rows)
         rows = enumerate(chunk.rows.values(), progress.rows)
         changes = binding.passing([RowChange(event, number, None, row) for number, row in rows])
         self._reader.batch.add([Offer(binding, changes)])

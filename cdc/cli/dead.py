@@ -6,6 +6,8 @@ from cdc.cli.options import config_option, current_pipeline
 from cdc.errors import CdcError, UsageError
 
 if TYPE_CHECKING:
+    from cdc.config.declarations import Pipeline
+    from cdc.transport.choice import AllDeadLetters
     from cdc.transport.dead_letters import DeadLetter
 
 _SHOWN_BODY_CHARACTERS = 120
@@ -50,10 +52,8 @@ def command(context: click.Context) -> None:
 def list_command(ids: tuple[str, ...], source: str | None, as_json: bool) -> None:
     """Show each with its reason. They are kept."""
 
-    from cdc.transport.choice import connect
-
     count = 0
-    with connect(current_pipeline(), "dead letters") as transport, transport.dead_letters() as letters:
+    with _dead_letters(current_pipeline()) as letters:
         for letter in letters.matching(ids, source):
             count += 1
             click.echo(_as_json(letter) if as_json else _as_text(letter))
@@ -68,11 +68,10 @@ def list_command(ids: tuple[str, ...], source: str | None, as_json: bool) -> Non
 def retry_command(ids: tuple[str, ...], source: str | None) -> None:
     """Send them again: all, unless some are named. One that fails again is dead-lettered again."""
     from cdc.capture.replay import retry
-    from cdc.transport.choice import connect
 
     pipeline = current_pipeline()
     sent = kept = 0
-    with connect(pipeline, "dead letters") as transport, transport.dead_letters() as letters:
+    with _dead_letters(pipeline) as letters:
         for letter in letters.matching(ids, source):
             try:
                 if letter.queue:
@@ -80,7 +79,7 @@ def retry_command(ids: tuple[str, ...], source: str | None) -> None:
                 else:
                     retry(letter, pipeline)
             except CdcError as error:
-                transport.check()
+                letters.check()
                 kept += 1
                 click.echo(f"{letter.id} stays a dead letter. {error.message}", err=True)
             else:
@@ -101,19 +100,23 @@ def retry_command(ids: tuple[str, ...], source: str | None) -> None:
 def drop_command(ids: tuple[str, ...], source: str | None, drops_all: bool) -> None:
     """Delete them for good: those named, those of one --source, or --all."""
 
-    from cdc.transport.choice import connect
-
     if not (ids or source or drops_all):
         raise UsageError("No dead letters are named.", "Give their ids, `--source NAME`, or `--all`.")
     if drops_all and ids:
         raise UsageError("--all cannot go with ids.", "Give one or the other.")
     dropped = 0
-    with connect(current_pipeline(), "dead letters") as transport, transport.dead_letters() as letters:
+    with _dead_letters(current_pipeline()) as letters:
         for letter in letters.matching(ids, source):
             click.echo(_as_text(letter))
             letters.remove(letter)
             dropped += 1
     click.echo(f"Dropped {dropped}.")
+
+
+def _dead_letters(pipeline: "Pipeline") -> "AllDeadLetters":
+    from cdc.transport.choice import AllDeadLetters
+
+    return AllDeadLetters(pipeline)
 
 
 def _as_json(letter: "DeadLetter") -> bytes:

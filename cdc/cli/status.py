@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from cdc.ops.status.report import Report
 
 _UNKNOWN = "unknown"
+_DEAD_KEYS_SHOWN = 5
 
 
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @config_option
 def command(as_json: bool) -> int:
-    """Show position, lag, queues and last errors.
+    """Show lag, views, queues and last errors.
 
     Works with the daemon up or down. Exits 1 if MySQL or RabbitMQ could not give its figures.
 
@@ -52,6 +53,18 @@ def _print(report: "Report", address: str) -> None:
         ("Lag", lag),
         ("Dead letters", _UNKNOWN if broker.dead_letters is None else f"{broker.dead_letters:,}"),
     )
+    views = [
+        (
+            view.name,
+            view.state,
+            _UNKNOWN if view.behind_seconds is None else f"{view.behind_seconds:,.1f} s",
+            view.position or "",
+            ", ".join(map(printable, view.dead_keys[:_DEAD_KEYS_SHOWN]))
+            + ", …" * bool(view.dead_keys[_DEAD_KEYS_SHOWN:]),
+        )
+        for view in report.views
+    ]
+    _section(("View", "State", "Behind", "Position", "Dead keys"), views)
     if report.daemon:
         parts = [
             (part.name, part.state, f"{part.in_hand:,}", part.waiting_for or "")

@@ -122,6 +122,9 @@ class Declaration(Model):
     def private_queue(self, *parts: str) -> str:
         return ".".join(("cdc", self.origin.pipeline, self.name, *parts))
 
+    def is_private(self, queue: str) -> bool:
+        return f"{queue}.".startswith(f"{self.private_queue()}.")
+
     def own_listener(self, model: "type[ListenerSpec]", part: str, **keys: object) -> "ListenerSpec":
         """A listener named `<name>.<part>`, from the keys of a `[listener]` section."""
         origin = replace(self.origin, name=f"{self.name}.{part}")
@@ -286,6 +289,10 @@ class ConsumerSpec(Declaration):
 
     def own_listeners(self) -> list[ListenerSpec]:
         """Listeners that exist only to feed it, and go when it goes."""
+        return []
+
+    def feed_queues(self) -> list[tuple[str, ...]]:
+        """For a view: the queues of its own keys, and then those of each join's values."""
         return []
 
     def repair_queue(self) -> str | None:

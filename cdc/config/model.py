@@ -125,7 +125,7 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _as_seconds(value: object) -> object:
+def as_seconds(value: object) -> float:
     text = str(value).strip()
     if re.fullmatch(r"[0-9]{1,10}(\.[0-9]+)?", text):
         return float(text)
@@ -146,7 +146,7 @@ def _from_own_folder(path: Path, info: ValidationInfo) -> Path:
 
 
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
-Seconds = Annotated[float, BeforeValidator(_as_seconds), Field(gt=0)]
+Seconds = Annotated[float, BeforeValidator(as_seconds), Field(gt=0)]
 LocalPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_from_own_folder)]
 
 

@@ -37,7 +37,7 @@ from cdc.errors import ConfigError
 S = TypeVar("S")
 
 _DEFAULT_FILE = Path("cdc.toml")
-_TOP_LEVEL_KEYS = ("name", "listeners", "state_dir", "state_table")
+_TOP_LEVEL_KEYS = ("name", "listeners", "state_dir", "state_table", "transport")
 
 
 def url_with(**default_ports: int) -> PlainValidator:
@@ -120,6 +120,7 @@ class MySQLSettings(Section):
     url: Annotated[Address, url_with(mysql=3306, mariadb=3306)]
     tls: Literal["off", "preferred", "required", "verified"] | None = None
     server_id: int | None = Field(default=None, gt=0, lt=1 << 32)
+    max_connections: int = Field(default=20, ge=14, le=1000)
 
     @property
     def tls_mode(self) -> str:
@@ -157,6 +158,7 @@ class Settings(Model):
     listeners: Several[LocalPath] = Field(default=(Path("listeners"),), validate_default=True)
     state_dir: LocalPath = Field(default=Path("state"), validate_default=True)
     state_table: str | None = None
+    transport: Literal["local", "rabbitmq"] | None = None
     mysql_section: MySQLSettings | None = Field(default=None, alias="mysql")
     http: HttpSettings = Field(default_factory=HttpSettings)
     verify: VerifySettings = Field(default_factory=VerifySettings)
@@ -171,6 +173,9 @@ class Settings(Model):
     @property
     def mysql(self) -> MySQLSettings:
         return self.section(MySQLSettings)
+
+    def has(self, kind: type[Section]) -> bool:
+        return getattr(self, f"{kind.SECTION}_section") is not None
 
     def section(self, kind: type[SectionT]) -> SectionT:
         name = kind.SECTION

@@ -104,7 +104,6 @@ class Database(Closing):
     ) -> None:
         self.settings = settings
         self.address = settings.address
-        self.openings = 0
         self._session = session
         self._timeout = timeout
         self._text = text
@@ -157,7 +156,6 @@ class Database(Closing):
         if self._connection is None:
             with self.translated_errors():
                 self._connection = self._connect_as_settings_allow()
-                self.openings += 1
                 self._stop_abandoned_statements(self._connection)
         return self._connection
 

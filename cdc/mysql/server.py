@@ -69,13 +69,14 @@ class LogStatus(NamedTuple):
     end: Position
     only_databases: set[str]  # if there are any, no other is logged
     ignored_databases: set[str]
+    gtids: str  # MariaDB does not say
 
 
 def log_status(database: Database, server: Server) -> LogStatus:
     renamed = not server.is_mariadb and server.version >= (8, 2)
     sql = "SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS"
-    file, size, only, ignored, *_ = ask_about_logs(database, sql)[0]
-    return LogStatus(Position(file, int(size)), _names(only), _names(ignored))
+    file, size, only, ignored, *gtids = ask_about_logs(database, sql)[0]
+    return LogStatus(Position(file, int(size)), _names(only), _names(ignored), "".join(gtids))
 
 
 def _names(listed: str | None) -> set[str]:

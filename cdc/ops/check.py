@@ -54,7 +54,15 @@ def _subjects(settings: Settings) -> Iterator[tuple[str, Iterator[Finding]]]:
             yield "State", check_state(settings, source)
             if pipeline.listeners:
                 yield "Listeners", check_tables(pipeline, source)
-    yield choice.TITLE, _transport(pipeline)
+    try:
+        transports = choice.Transports(pipeline)
+    except CdcError as error:
+        yield "Transport", iter([problem(error.message, error.hint)])
+    else:
+        if transports.broker:
+            yield choice.BROKER, _transport(transports, is_local=False)
+        if transports.local.consumers and (has_mysql or not settings.state_table):
+            yield "Transport", _transport(transports, is_local=True)
     yield from backends.checks(pipeline)
     for spec in pipeline.consumers:
         if not isinstance(spec, ViewSpec):
@@ -71,8 +79,8 @@ def _declarations(pipeline: Pipeline) -> Iterator[Finding]:
         yield advice("Nothing is declared, so nothing is sent.", f"Put a *.toml file in {folders}.")
 
 
-def _transport(pipeline: Pipeline) -> Iterator[Finding]:
-    with choice.connect(pipeline, "check") as transport:
+def _transport(transports: choice.Transports, is_local: bool) -> Iterator[Finding]:
+    with transports.connect("check", is_local) as transport:
         yield from transport.findings()
 
 

@@ -12,12 +12,13 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from cdc import backends
-from cdc.apply.views.spec import AbsentTableError, views_of
+from cdc.apply.views.spec import ViewSpec
 from cdc.capture.service import CAPTURE, Capture
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.model import suggestion
 from cdc.config.settings import Settings
 from cdc.errors import CdcError, UsageError
+from cdc.freshness.board import Board
 from cdc.load import load_pipeline
 from cdc.logs import configure_logs, log
 from cdc.ops import preflight
@@ -26,6 +27,7 @@ from cdc.ops.schedule import verify_on_schedule
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.monitor import Monitor
 from cdc.ops.systemd import Systemd
+from cdc.transport.choice import Transports
 from cdc.worker import Worker
 
 _WATCH_SECONDS = 0.5
@@ -39,15 +41,21 @@ class Daemon:
     def __init__(self, settings: Settings, reread: Callable[[], Settings], only: Sequence[str]) -> None:
         self._reread, self._only = reread, only
         self._pipeline = load_pipeline(settings)
-        self._capture = Capture(self._pipeline) if not only or CAPTURE in only else None
+        self._board = Board()
+        self._capture = (
+            Capture(self._pipeline, self._board, self._holding) if not only or CAPTURE in only else None
+        )
         self._capture_workers = [self._capture.worker] if self._capture else []
         self._apply_workers: list[Worker] = []
-        self._worker = Worker(
-            "daemon", lambda worker: self._conduct()
-        )  # holds the errors of starting and reloading
+        # It holds the errors of starting and reloading.
+        self._worker = Worker("daemon", lambda worker: self._conduct())
         self._errors = ErrorLog(settings, only)
-        self._monitor = Monitor(self._pipeline, self._capture, self._errors)
-        self._http = HttpPort(self._monitor, applies=set(only) != {CAPTURE})
+        self._monitor = Monitor(self._pipeline, self._capture, self._board, self._errors)
+        self._http = HttpPort(
+            self._monitor,
+            self._board,
+            applies=bool(set(only) != {CAPTURE} or chosen_consumers(self._pipeline, only)),
+        )
         self._systemd = Systemd()
         self._signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe inside a signal handler
         self._reload_wanted = threading.Event()
@@ -169,6 +177,10 @@ class Daemon:
                 if not worker.has_started:
                     worker.beat()  # it waits for capture, whose own beats count
 
+    def _holding(self, consumer: str) -> int | None:
+        workers = (each for each in self._apply_workers if each.name == consumer and each.state == "working")
+        return next((worker.unacknowledged() for worker in workers), None)
+
     def _show_workers(self) -> None:
         self._monitor.show(self._pipeline, [*self._capture_workers, *self._apply_workers])
 
@@ -178,20 +190,41 @@ def chosen_consumers(pipeline: Pipeline, only: Sequence[str]) -> list[ConsumerSp
     for name in only:
         if name not in names:
             raise UsageError(f"--only {name} names nothing that can run.", suggestion(name, names))
-    chosen = [each for each in pipeline.consumers if not only or "apply" in only or each.name in only]
-    if only and CAPTURE not in only and not chosen:
+    named = [each for each in pipeline.consumers if not only or "apply" in only or each.name in only]
+    names = [each.name for each in named]
+    is_local, captures = Transports(pipeline).is_local, not only or CAPTURE in only
+    chosen = [each for each in pipeline.consumers if (captures if is_local(each) else each.name in names)]
+    if not (captures or named):
         raise UsageError("--only apply has nothing to run: no view or consumer is declared.")
+    for each in named if not captures else ():
+        if is_local(each) and (each.name in only or not chosen):
+            raise UsageError(
+                f"`{each.name}` uses no broker, so it runs in capture's process and in no other.",
+                "Leave out --only. To share views among workers, add [rabbitmq].",
+            )
     return chosen
 
 
 def apply_workers(pipeline: Pipeline, only: Sequence[str], are_probed: bool) -> list[Worker]:
+    consumers, is_local = chosen_consumers(pipeline, only), Transports(pipeline).is_local
+    views, by_name = [each for each in consumers if isinstance(each, ViewSpec)], dict[str, Worker]()
+    for specs in filter(
+        None, ([each for each in views if is_local(each) == local] for local in (True, False))
+    ):
+        from cdc.apply.views.scheduler import Scheduler
+
+        by_name |= {
+            each.name: each for each in Scheduler(specs, pipeline, backends.open_view, are_probed).workers
+        }
     workers = []
-    consumers = chosen_consumers(pipeline, only)
-    for consumer in consumers:
+    for each in consumers:
         # A process of one consumer has nothing to keep running, and its exit tells the service manager.
-        is_contained = list(only) != [consumer.name] or consumer.name in views_of(pipeline)
-        workers.append(Worker(consumer.name, partial(_consume, consumer, pipeline, are_probed, is_contained)))
-    if pipeline.settings.verify.every and any(each.name in views_of(pipeline) for each in consumers):
+        is_contained = list(only) != [each.name]
+        workers.append(
+            by_name.get(each.name)
+            or Worker(each.name, partial(_consume, each, pipeline, are_probed, is_contained))
+        )
+    if pipeline.settings.verify.every and views:
         workers.append(Worker("scheduled verify", partial(verify_on_schedule, pipeline)))
     return workers
 
@@ -201,7 +234,5 @@ def _consume(
 ) -> None:
     with worker.containing_faults() if is_contained else nullcontext():
         if not is_probed or worker.retries:
-            # A restore may be under way, so a missing table is waited for.
-            with suppress(AbsentTableError):
-                backends.probe(consumer, pipeline)
+            backends.probe(consumer, pipeline)
         backends.run(consumer, pipeline, worker)

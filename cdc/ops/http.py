@@ -1,10 +1,10 @@
 """The daemon's HTTP port. It stays open through a reload, while the routes behind it are made anew."""
 
 import threading
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import falcon
@@ -12,16 +12,26 @@ import msgspec
 from waitress.server import create_server
 
 from cdc import backends
+from cdc.apply.access import RefusedError, authorise
 from cdc.config.address import Address
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError
+from cdc.config.model import as_seconds
+from cdc.errors import CdcError, UsageError
+from cdc.freshness.board import Board
+from cdc.freshness.observer import Observer
 from cdc.ops.status.monitor import CONTENT_TYPE, Monitor, are_ready, exposition
 from cdc.ops.status.report import layout
+
+if TYPE_CHECKING:
+    from cdc.apply.views.wait import Waiter
 
 App: TypeAlias = "falcon.App[falcon.Request, falcon.Response]"
 
 THREADS = 16
-_CONNECTIONS = 500
+_SPARE_THREADS = 4  # of those, for callers of /wait. Each further caller brings its own.
+_MOST_WAITERS = 1000
+_LONGEST_WAIT_SECONDS = 600
+_CONNECTIONS = _MOST_WAITERS + 500
 _LARGEST_REQUEST_BYTES = 1 << 20
 _PAGE_FILES = {
     "/": ("index.html", falcon.MEDIA_HTML),
@@ -31,7 +41,8 @@ _PAGE_FILES = {
 
 
 class HttpPort:
-    def __init__(self, monitor: Monitor, applies: bool) -> None:
+    def __init__(self, monitor: Monitor, board: Board, applies: bool) -> None:
+        self._board, self._threads = board, _Threads()
         self._monitor, self._applies = monitor, applies
         self._app: App | None = None
         self._resources = ExitStack()
@@ -45,6 +56,8 @@ class HttpPort:
         for path in _PAGE_FILES:
             app.add_route(path, own, suffix="page")
         with ExitStack() as resources:
+            wait = _WaitRoute(Observer(pipeline, self._board), self._threads)
+            app.add_route("/wait", resources.enter_context(closing(wait)))
             if self._applies:
                 backends.add_routes(app, pipeline, resources)
             was_open, self._app = self._app is not None, app
@@ -76,7 +89,78 @@ class HttpPort:
                 f"cdc cannot listen on {address}: {error}.",
                 "Stop what uses that port, or set another with [http] listen or CDC_HTTP__LISTEN.",
             ) from None
+        self._threads.dispatcher = server.task_dispatcher
         threading.Thread(target=server.run, name="http", daemon=True).start()
+
+
+class _Threads:
+    """A caller of /wait holds a thread for as long as it waits, so the port grows by one for each."""
+
+    def __init__(self) -> None:
+        self.dispatcher: Any = None
+        self._waiters = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        try:
+            if self._count(+1) > _MOST_WAITERS:
+                raise RefusedError(503, f"{_MOST_WAITERS} callers are waiting already. Ask again.")
+            yield
+        finally:
+            self._count(-1)
+
+    def _count(self, change: int) -> int:
+        with self._lock:
+            self._waiters += change
+            self.dispatcher.set_thread_count(THREADS + max(self._waiters - _SPARE_THREADS, 0))
+            return self._waiters
+
+
+class _WaitRoute:
+    def __init__(self, observer: Observer, threads: _Threads) -> None:
+        self._observer, self._threads = observer, threads
+        self._waiter: Waiter | None = None
+        self._opening = threading.Lock()
+
+    def close(self) -> None:
+        for each in filter(None, (self._waiter, self._observer)):
+            each.close()
+
+    def on_get(self, request: falcon.Request, response: falcon.Response) -> None:
+        response.set_headers({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+        try:
+            authorise(request, response, self._observer.pipeline.settings.http)
+            waiter, timeout = self._opened(), _timeout_in(request)
+            names = waiter.chosen(request.get_param_as_list("view") or ())
+            with self._threads.waiting():
+                late = waiter.wait(names, timeout)
+            dead = {name: keys for name in names if (keys := waiter.dead_keys(name))}
+            response.status, response.media = 504 if late else 200, {"behind": late, "dead_keys": dead}
+        except RefusedError as refusal:
+            response.status, response.media = refusal.status, {"error": refusal.text}
+        except CdcError as error:
+            response.status = 404 if isinstance(error, UsageError) else 502
+            response.media = {"error": f"{error.message} {error.hint or ''}".strip()}
+
+    def _opened(self) -> "Waiter":
+        from cdc.apply.views.wait import Waiter
+
+        with self._opening:
+            self._waiter = self._waiter or Waiter(self._observer, backends.open_view)
+        return self._waiter
+
+
+def _timeout_in(request: falcon.Request) -> float:
+    if unknown := request.params.keys() - {"view", "timeout"}:
+        raise RefusedError(400, f"`{min(unknown)}` is not known here. Give `view` and `timeout`.")
+    try:
+        seconds = as_seconds(request.get_param("timeout", default="30s"))
+    except ValueError as error:
+        raise RefusedError(400, f"`timeout` {error}.") from None
+    if not 0 < seconds <= _LONGEST_WAIT_SECONDS:
+        raise RefusedError(400, f"`timeout` must be over 0, and at most {_LONGEST_WAIT_SECONDS} s.")
+    return seconds
 
 
 class _OwnRoutes:

@@ -15,7 +15,7 @@ from cdc.mysql.database import QueryError
 from cdc.mysql.server import log_status
 from cdc.schema.catalog import list_tables, read_schema
 from cdc.state.checkpoint import stored_checkpoint
-from cdc.transport.choice import connect
+from cdc.transport.choice import Transports, connect
 
 
 def has_never_started(settings: Settings) -> bool:
@@ -48,9 +48,9 @@ def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec]
             # One that is broken already must not keep the others from being changed.
             if all(_is_sound(each, old) for each in old.consumers if each == consumer):
                 raise
-    with connect(new, "probe") as transport:
+    with Transports(new).connect("probe") as transport:
         # Last, as it alone leaves a trace. Only new queues: a lost one is for capture to notice.
-        transport.topology.declare(set(new.queues()) - set(old.queues()))
+        transport.topology.declare(set(transport.pipeline.queues()) - set(old.queues()))
 
 
 def _is_sound(consumer: ConsumerSpec, pipeline: Pipeline) -> bool:
@@ -137,7 +137,7 @@ def _server_id_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigEr
 
 
 def _filter_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError]:
-    _, only, ignored = log_status(source.database, source.server)
+    _, only, ignored, _ = log_status(source.database, source.server)
     for database in sorted({pattern.database for each in pipeline.listeners for pattern in each.table}):
         if "*" not in database and (database not in only if only else database in ignored):
             fix = (

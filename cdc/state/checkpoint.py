@@ -1,6 +1,7 @@
-"""Where capture resumes. Everything before it has been confirmed by the broker."""
+"""Where capture resumes. Everything before it is confirmed, or is owed to a consumer that it names."""
 
 import secrets
+from typing import ClassVar
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +21,32 @@ class Prepared(msgspec.Struct, frozen=True):
     gtid: str | None
 
 
+class Place(msgspec.Struct, frozen=True):
+    """A point between two transactions, with all that a reader needs to start there."""
+
+    position: Position
+    server: str
+    file_created: int | None
+    gtids: str | None
+    prepared: dict[str, Prepared]
+
+
+class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far one view or consumer has got."""
+
+    behind: Place | None = None  # it has finished all before this. None is all that capture has read.
+    behind_since: float | None = None  # when the oldest change that it has not finished was committed
+    is_local: bool = False
+    # The rest is for views.
+    state: str = "working"
+    backfill: tuple[str, bool] | None = None  # a request that no worker has taken over yet
+    stamp: int = 0  # the highest that a worker has left in the target
+    dead_keys: tuple[str, ...] = ()
+
+
 class Checkpoint(Document, kw_only=True):
+    FORMAT: ClassVar[int] = 2  # format 1 has no `consumers`. A release that ignored them would lose changes.
+
     position: Position
     server: str  # the identity of the server that `position` belongs to
     file_created: int | None = None  # tells this file from one of the same name after a reset
@@ -32,6 +58,15 @@ class Checkpoint(Document, kw_only=True):
     views_need_repair: bool = False  # a person moved the checkpoint, so changes may have been passed over
     pipeline_id: str | None = None  # random, and kept for life: views know their claims in targets by it
     predates_claims: bool = False  # it ran before it had an id, so its targets may hold unclaimed entries
+    consumers: dict[str, Progress] | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.position, self.server, self.file_created, self.gtids, self.prepared)
+
+    @classmethod
+    def at(cls, place: Place) -> "Checkpoint":
+        return cls(**msgspec.structs.asdict(place))
 
 
 def with_pipeline_id(checkpoint: Checkpoint) -> Checkpoint:

@@ -105,6 +105,9 @@ class Publisher(ABC):
 class Subscription(ABC):
     """Gives each queue's records in order. What is not acknowledged when it ends comes again."""
 
+    # For a user that has no thread to wait in `take`. Any thread calls it when that may have news.
+    on_arrival: Callable[[], None] = staticmethod(lambda: None)
+
     @abstractmethod
     def take(self, most: int, timeout: float) -> list[Delivery]:
         """Whatever has arrived, as soon as anything has. Empty after `timeout`. Raises if it has failed."""
@@ -117,11 +120,17 @@ class Subscription(ABC):
     def unacknowledged(self) -> int:
         """Those that have left their queue's backlog for this subscription."""
 
+    @abstractmethod
+    def close(self) -> None: ...
+
 
 class Locks(ABC):
     @abstractmethod
     def acquire(self, name: str) -> bool:
         """Become the pipeline's one holder of `name`, until the transport closes or fails. Does not wait."""
+
+    @abstractmethod
+    def release(self, name: str) -> None: ...
 
 
 class Backlog(NamedTuple):
@@ -143,6 +152,9 @@ class Topology(ABC):
     @abstractmethod
     def backlog(self, queue: str) -> Backlog | None:
         """None if there is no such queue."""
+
+    @abstractmethod
+    def purge(self, queue: str) -> None: ...
 
 
 class Transport(Closing):
@@ -167,7 +179,19 @@ class Transport(Closing):
         """`prefetch` bounds the unacknowledged records of each queue, and so the memory."""
 
     @abstractmethod
+    def notify(self, topic: str, body: bytes) -> None:
+        """Tell whoever listens now. Nothing is stored, confirmed or waited for. Any thread may call it."""
+
+    @abstractmethod
+    def listen(self, topic: str, on_notice: Callable[[bytes], None]) -> None:
+        """Until the transport closes. `on_notice` runs on any thread, and must not wait for the transport."""
+
+    @abstractmethod
     def dead_letters(self) -> AbstractContextManager[DeadLetterQueue]: ...
+
+    def is_available(self) -> bool:
+        """Whether this process is one that records can come to."""
+        return True
 
     @abstractmethod
     def findings(self) -> Iterator[Finding]:

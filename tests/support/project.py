@@ -167,6 +167,9 @@ class Daemon:
     def peak_megabytes(self):
         return peak_megabytes(self.pid)
 
+    def threads(self):
+        return len(list(Path(f"/proc/{self.pid}/task").iterdir()))
+
     def cpu_seconds(self):
         return cpu_seconds(self.pid)
 

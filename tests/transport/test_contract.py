@@ -1,6 +1,7 @@
 """The contract that every transport keeps. A new back end adds itself to `BACK_ENDS`."""
 
 import random
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,12 +15,13 @@ from cdc.transport.backfills import FIRST_START, BackfillRequest
 from cdc.transport.base import RecordTooLargeError, TransportError, UndeliveredError
 from cdc.transport.choice import connect
 from cdc.transport.dead_letters import DeadLetter, dead_letter_queue
+from cdc.transport.local.hub import hub_of
 from tests.support.waiting import wait_for_value, wait_until
 
 
 class BackEnd(NamedTuple):
     delete: Callable[[str], None]  # takes a queue away behind the transport's back
-    cut: Callable[[], None]  # breaks every open connection
+    cut: Callable[[], None] | None  # breaks every open connection, if it has any but to close
 
 
 def rabbit(queue_type):
@@ -32,7 +34,13 @@ def rabbit(queue_type):
     return pytest.param(set_up, id=f"rabbitmq-{queue_type}")
 
 
-BACK_ENDS = [rabbit("classic"), rabbit("quorum")]
+def local(request, project):
+    hub = hub_of(project.name)
+    hub.is_hosted = hub.is_leading = True  # as in the process that captures
+    return BackEnd(hub.delete, None)
+
+
+BACK_ENDS = [rabbit("classic"), rabbit("quorum"), local]
 
 
 class Scene:
@@ -160,6 +168,33 @@ def test_a_lock_has_one_holder_until_it_closes(scene):
     assert scene.transport.locks.acquire("books")
     holder.close()
     wait_until(lambda: scene.transport.locks.acquire("loans"))
+    scene.transport.locks.release("loans")
+    assert scene.connect().locks.acquire("loans")
+
+
+def test_a_subscriber_with_no_thread_is_told_of_arrivals(scene):
+    arrived, subscription = threading.Event(), scene.transport.subscribe([scene.queue], 10)
+    subscription.on_arrival = arrived.set
+    scene.send(scene.records(1))
+    assert arrived.wait(60)
+    assert numbers(subscription.take(10, 0)) == [0]
+
+
+def test_a_notice_reaches_all_who_listen_at_the_time(scene):
+    early, late = [], []
+    scene.connect().listen("apply", early.append)
+    scene.transport.notify("apply", b"first")
+    wait_for_value(lambda: early, [b"first"])
+    scene.connect().listen("apply", late.append)
+    scene.transport.notify("capture", b"for others")
+    scene.transport.notify("apply", b"second")
+    wait_for_value(lambda: (early, late), ([b"first", b"second"], [b"second"]))
+
+
+def test_a_purge_empties_one_queue(scene):
+    scene.send([*scene.records(2), *scene.records(2, scene.other_queue)])
+    scene.transport.topology.purge(scene.queue)
+    wait_for_value(lambda: (scene.waiting(), scene.waiting(scene.other_queue)), (0, 2))
 
 
 def test_a_queue_that_was_lost_is_named_and_made_again(scene):
@@ -177,7 +212,7 @@ def test_a_queue_that_was_lost_is_named_and_made_again(scene):
 def test_all_that_is_done_over_a_failed_connection_fails(scene):
     publisher, subscription = scene.transport.publisher(), scene.transport.subscribe([scene.queue], 10)
     scene.transport.check()
-    scene.back_end.cut()
+    (scene.back_end.cut or scene.transport.close)()
     for use in (lambda: subscription.take(1, 60), scene.transport.check, lambda: publisher.wait(1, 60)):
         with pytest.raises(TransportError):
             use()

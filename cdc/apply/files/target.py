@@ -20,7 +20,7 @@ from cdc.apply.files.page import page_of
 from cdc.apply.files.spec import FileViewSpec
 from cdc.apply.views.paging import paged
 from cdc.apply.views.query_result import QueryResult
-from cdc.apply.views.target import Claim, Entry, Outcome, Read, Rejected, Target, key_by_key
+from cdc.apply.views.target import Claim, Entry, Memo, Outcome, Read, Rejected, Target, key_by_key
 from cdc.atomic_file import replace_file, sync_folder, unwritable_part
 from cdc.errors import OutageError
 from cdc.transport.backfills import BackfillRequest
@@ -41,6 +41,7 @@ class FileTarget(Target):
         # Not hidden, so that `rm folder/*` takes it too.
         self._mark = self._folder / f"{spec.name}.cdc-filled"
         self._claim = self._folder / ".cdc-claim"
+        self._memo, self._stamp = self._folder / ".cdc-memo", self._folder / ".cdc-stamp"
         self._signatures = self._folder / ".cdc-own"
         # Format 1 signed nothing. No page's name has a first dot.
         self._signing = self._signatures / ".begun"
@@ -100,6 +101,26 @@ class FileTarget(Target):
         with self._locked():
             self._write(self._claim, msgspec.json.encode(claim))
             self._claim.chmod(0o640)  # it has MySQL's address, and a web server serves this folder
+
+    def memo(self) -> Memo | None:
+        with self._errors():
+            stored = _content_of(self._memo)
+        return Memo.parse(stored, str(self._memo)) if stored else None
+
+    def store_memo(self, memo: Memo) -> None:
+        with self._locked():
+            self._write(self._memo, msgspec.json.encode(memo))
+            self._memo.chmod(0o640)
+
+    def stamp(self) -> int:
+        with self._errors():
+            return int(_content_of(self._stamp) or 0)
+
+    def advance_stamp(self, known: int, *, force: bool = False) -> int:
+        with self._locked():
+            if not 0 < (stamp := self.stamp()) < known or force:
+                self._write(self._stamp, b"%d" % (stamp := max(stamp, known) + 1))
+            return stamp
 
     def is_marked_by_another(self) -> bool:
         with self._errors():

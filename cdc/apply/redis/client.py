@@ -1,6 +1,7 @@
 """One Redis server, a master behind Sentinel, or a cluster. Failures leave here as our own."""
 
 import ssl
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -26,22 +27,25 @@ _SCAN_COUNT = 1000
 
 
 class RedisClient:
-    """Connects on first use, and again after an outage."""
+    """Connects on first use, and again after an outage. Any thread may use it."""
 
     def __init__(self, settings: RedisSettings) -> None:
         self.settings = settings
         self.address = settings.address
         self._client: Any = None
         self._sentinels: list[redis.Redis] = []
+        self._connecting = threading.Lock()
 
     @contextmanager
     def commands(self) -> Iterator[Any]:
         """redis-py's client, whichever kind it is. Replies are bytes."""
         try:
-            self._client = self._client or self._connect()
-            yield self._client
+            with self._connecting:
+                client = self._client = self._client or self._connect()
+            yield client
         except (redis.RedisError, exceptions.RedisClusterException, OSError) as error:
-            self.close()  # the master, or the cluster's slots, may have moved
+            # The master, or the cluster's slots, may have moved. It closes once no thread is using it.
+            self._client = None
             raise self._translate(error) from None
 
     def close(self) -> None:

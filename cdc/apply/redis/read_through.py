@@ -61,7 +61,7 @@ T = TypeVar("T")
 
 
 class Readers:
-    """Keeps connections between requests: as many sets as were ever in use at once."""
+    """Keeps views between requests: as many as were ever in use at once."""
 
     def __init__(self, spec: RedisViewSpec, open_view: Callable[[], View]) -> None:
         self._spec, self._open_view = spec, open_view
@@ -100,17 +100,13 @@ class Readers:
 
     def _with_view(self, work: Callable[[View], T]) -> T:
         try:
-            view, was_idle = self._idle.get_nowait(), True
+            view = self._idle.get_nowait()
         except Empty:
-            view, was_idle = self._open_view(), False
+            view = self._open_view()
         try:
             return work(view)
         except OutageError as outage:
-            if (
-                not was_idle
-                or outage.server != "mysql"
-                or isinstance(outage, MissingTableError | QueryFailedError)
-            ):
+            if outage.server != "mysql" or isinstance(outage, MissingTableError | QueryFailedError):
                 raise
             return work(view)  # MySQL closes connections that have been idle for long
         finally:

@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl
 
 import falcon
 
+from cdc.apply.access import RefusedError, authorise
 from cdc.apply.consume import MAX_KEY_BYTES
 from cdc.apply.redis.spec import RedisViewSpec
-from cdc.config.address import is_loopback
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
 from cdc.errors import CdcError
@@ -23,12 +23,6 @@ if TYPE_CHECKING:
 
 # The port's other threads stay free for /healthz and /readyz.
 _REQUESTS_AT_ONCE = 8
-
-
-class _RefusedError(Exception):
-    def __init__(self, status: int, text: str) -> None:
-        self.status = status
-        self.text = text
 
 
 def add_view_route(app: Any, pipeline: Pipeline, open_view: "OpenView", resources: ExitStack) -> None:
@@ -65,14 +59,14 @@ class _ViewRoute:
         response.content_type = falcon.MEDIA_TEXT
         response.set_headers({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
         try:
-            self._authorise(request, response)
+            authorise(request, response, self._pipeline.settings.http)
             if name not in self._specs:
                 advice = "A view that only a consumer refreshes must stay declared, with `live = false`."
-                raise _RefusedError(
+                raise RefusedError(
                     404, f"No Redis view has that name. {suggestion(name, self._specs)} {advice}"
                 )
             action(request, response, name)
-        except _RefusedError as refusal:
+        except RefusedError as refusal:
             response.status, response.text = refusal.status, refusal.text
         except TooManyRequestsError:
             response.status, response.text = 503, "Too many requests are under way. Ask again."
@@ -81,24 +75,11 @@ class _ViewRoute:
         if response.status_code == 204:
             response.content_type = None
 
-    def _authorise(self, request: falcon.Request, response: falcon.Response) -> None:
-        settings = self._pipeline.settings.http
-        if settings.token and not settings.accepts(request.auth):
-            response.set_header("WWW-Authenticate", "Bearer")
-            raise _RefusedError(
-                401, "This needs the header `Authorization: Bearer TOKEN`, with [http] token."
-            )
-        # The name that was asked for gives away a proxy, or a web page whose domain now leads here.
-        if not settings.token and not (is_loopback(request.remote_addr) and is_loopback(request.host)):
-            raise _RefusedError(
-                403, "Off loopback this needs a token. Set `token` in [http], and in the edge."
-            )
-
     def _read(self, request: falcon.Request, response: falcon.Response, name: str) -> None:
         # Each look-up is paid for in advance, and refunded if the key is real or was never looked up.
         allowance, cost = self._allowances[name], int(request.get_param("known") != "1")
         if not allowance.spend(cost):
-            raise _RefusedError(
+            raise RefusedError(
                 429, "Too many unknown keys were asked for. See [http] unknown_keys_per_second."
             )
         key = _key_in(request)
@@ -120,7 +101,7 @@ class _ViewRoute:
         key = _key_in(request)
         with self._turns.take((name, key)):
             if reason := self._readers_of(name).refresh(key):
-                raise _RefusedError(422, f"That key cannot be refreshed: {reason}")
+                raise RefusedError(422, f"That key cannot be refreshed: {reason}")
         response.status = 204
 
     def _readers_of(self, name: str) -> "Readers":
@@ -135,9 +116,9 @@ def _key_in(request: falcon.Request) -> str:
         # falcon's own parser would replace bytes that are not UTF-8, and so make another key of them.
         key = dict(parse_qsl(request.query_string, keep_blank_values=True, errors="strict"))["key"]
     except (KeyError, ValueError):
-        raise _RefusedError(400, "This needs ?key= with percent-encoded UTF-8 text.") from None
+        raise RefusedError(400, "This needs ?key= with percent-encoded UTF-8 text.") from None
     if len(key.encode()) > MAX_KEY_BYTES:
-        raise _RefusedError(414, f"A key has at most {MAX_KEY_BYTES} bytes.")
+        raise RefusedError(414, f"A key has at most {MAX_KEY_BYTES} bytes.")
     return key
 
 

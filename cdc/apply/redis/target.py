@@ -18,6 +18,7 @@ from cdc.apply.views.target import (
     Claim,
     Entry,
     InvalidEntryError,
+    Memo,
     Outcome,
     Read,
     Rejected,
@@ -27,10 +28,11 @@ from cdc.apply.views.target import (
 from cdc.config.declarations import Pipeline
 from cdc.errors import WorkerFailedError
 from cdc.logs import log
+from cdc.pools import Share
 from cdc.transport.backfills import BackfillRequest
 
 _MARK_FORMAT = 2
-_OUR_PREFIXES = ("cdc:fence", "cdc:filled:", "cdc:own", "cdc:claim:")
+_OUR_PREFIXES = ("cdc:fence", "cdc:filled:", "cdc:own", "cdc:claim:", "cdc:memo:", "cdc:stamp:")
 _VALUES_AT_ONCE = 20  # of others, which may be large
 
 # For each key that holds a string: its name, and that string's first two bytes and its last.
@@ -44,13 +46,22 @@ for _, name in ipairs(KEYS) do
 end
 return found"""
 
+_ADVANCE_STAMP = """
+local stamp, known = tonumber(redis.call('GET', KEYS[1]) or 0), tonumber(ARGV[1])
+if stamp == 0 or stamp >= known or ARGV[2] == '1' then
+  stamp = math.max(stamp, known) + 1
+  redis.call('SET', KEYS[1], stamp)
+end
+return stamp"""
+
 
 class RedisTarget(Target):
     spec: RedisViewSpec
 
     def __init__(self, spec: RedisViewSpec, pipeline: Pipeline, query: ViewQuery) -> None:
         self.spec = spec
-        self.client = RedisClient(pipeline.settings.section(RedisSettings))
+        self._share = Share(RedisClient, pipeline.settings.section(RedisSettings))
+        self.client = self._share.client
         self.nothing = self._entry_of([])
         self.holds_json = spec.shape != "value"
         self.on_demand = spec.on_demand
@@ -63,6 +74,7 @@ class RedisTarget(Target):
         self._fields = query.field_names
         pattern, pipeline_name = spec.redis.fill("{}"), spec.origin.pipeline
         self._claim_name = f"cdc:claim:{pattern}"
+        self._memo_name, self._stamp_name = f"cdc:memo:{pattern}", f"cdc:stamp:{pattern}"
         self._author = b"%d" % zlib.crc32(f"{pipeline_name} {pattern}".encode())  # a number takes least room
         # Format 1 had this name for its marks, and signed nothing.
         self._old_mark_name = f"cdc:filled:{pipeline_name}:{spec.name}"
@@ -70,7 +82,7 @@ class RedisTarget(Target):
         self._removals: dict[tuple[str, bytes], tuple[int, int]] = {}  # when each mark was known to stand
 
     def close(self) -> None:
-        self.client.close()
+        self._share.close()
 
     def probe(self, fields: Sequence[str]) -> None:
         spec = self.spec
@@ -145,6 +157,21 @@ class RedisTarget(Target):
     def store_claim(self, claim: Claim) -> None:
         with self.client.commands() as client:
             client.set(self._claim_name, msgspec.json.encode(claim))
+
+    def memo(self) -> Memo | None:
+        (stored,) = self.client.get([self._memo_name])
+        return Memo.parse(stored, f"the Redis key `{self._memo_name}`") if stored else None
+
+    def store_memo(self, memo: Memo) -> None:
+        with self.client.commands() as client:
+            client.set(self._memo_name, msgspec.json.encode(memo))
+
+    def stamp(self) -> int:
+        return int(self.client.get([self._stamp_name])[0] or 0)
+
+    def advance_stamp(self, known: int, *, force: bool = False) -> int:
+        with self.client.commands() as client:
+            return int(client.eval(_ADVANCE_STAMP, 1, self._stamp_name, known, int(force)))
 
     def loss(self) -> BackfillRequest | None:
         """Each master holds a mark, which names the server's run and the declaration that filled it."""

@@ -19,11 +19,12 @@ from cdc.apply.search.mapping import (
 )
 from cdc.apply.search.select_list import SelectList
 from cdc.apply.search.spec import SearchViewSpec
-from cdc.apply.views.target import Claim
+from cdc.apply.views.target import Claim, Memo
 from cdc.errors import CdcError, ConfigError
 
 _MARK_FORMAT = 1
 _CLAIM = "cdc_claim"  # beside the mark `cdc`, which only an index that we created has
+_MEMO = "cdc_memo"
 _FIELD_LIMIT = 10_000  # each attribute name costs two fields, and the default is 1,000
 
 
@@ -44,7 +45,7 @@ class Index:
         self.fields = by_path(mapping.get("properties", {}))
         self._meta: dict[str, Any] = mapping.get("_meta", {})
         # Elastic's serverless service gives none, and then a mark tells our index from one that replaced it.
-        self.uuid: str = self.settings.get("uuid") or f"{name} {self._meta.get('cdc', {}).get('id')}"
+        self.uuid: str = uuid_in(self.settings) or f"{name} {self._meta.get('cdc', {}).get('id')}"
 
     @classmethod
     def find(cls, client: SearchClient, spec: SearchViewSpec, name: str) -> "Index | None":
@@ -65,6 +66,11 @@ class Index:
     def claim(self) -> Claim | None:
         stored = self._meta.get(_CLAIM)
         return Claim.parse(msgspec.json.encode(stored), f"`_meta` of `{self.name}`") if stored else None
+
+    @property
+    def memo(self) -> Memo | None:
+        stored = self._meta.get(_MEMO)
+        return Memo.parse(msgspec.json.encode(stored), f"`_meta` of `{self.name}`") if stored else None
 
     @property
     def is_wholly_ours(self) -> bool:
@@ -102,7 +108,7 @@ class Index:
         plain = {name: field for name, field in top.items() if "properties" not in field}
         declared = self._spec.mapping
         return (
-            self._meta.keys() <= {_CLAIM}
+            self._meta.keys() <= {_CLAIM, _MEMO}
             and not self.aliases
             and all(field in DYNAMIC_FIELDS for field in plain.values())
             and any(name in declared and declared[name] != field for name, field in plain.items())
@@ -127,6 +133,10 @@ class Index:
         self.reread_meta()
         self._put_meta(_CLAIM, msgspec.to_builtins(claim))
 
+    def store_memo(self, memo: Memo) -> None:
+        self.reread_meta()
+        self._put_meta(_MEMO, msgspec.to_builtins(memo))
+
     def reread_meta(self) -> None:
         """Other processes change it, and it is written whole."""
         found = self._client.request("GET", f"/{self.name}", absent=[404], filter_path="**._meta") or {}
@@ -139,6 +149,11 @@ class Index:
 
     def _put_mapping(self, mapping: dict[str, Any]) -> None:
         self._client.put_mapping(f"/{self.name}/{self.type or ''}", mapping)
+
+
+def uuid_in(settings: dict[str, Any]) -> str:
+    """A snapshot that is restored over a closed index keeps its uuid, and gets a new history."""
+    return " ".join(filter(None, (settings.get("uuid"), settings.get("history.uuid"))))
 
 
 def create_index(client: SearchClient, spec: SearchViewSpec, name: str, alias: str | None = None) -> None:

@@ -21,9 +21,11 @@ from cdc.apply.search.documents import Documents
 from cdc.apply.search.index import (
     Index,
     create_index,
+    flat_settings,
     obstacle_to_verify,
     require_no_routing,
     unmapped_fields,
+    uuid_in,
 )
 from cdc.apply.search.mapping import INTEGER_BITS, by_path
 from cdc.apply.search.select_list import SelectList
@@ -31,11 +33,12 @@ from cdc.apply.search.spec import ElasticsearchSettings, SearchViewSpec
 from cdc.apply.views.paging import PAGE_SIZE, paged
 from cdc.apply.views.query import ViewQuery
 from cdc.apply.views.query_result import QueryResult
-from cdc.apply.views.target import Claim, Entry, Outcome, Read, Rejected, Target
+from cdc.apply.views.target import Claim, Entry, Memo, Outcome, Read, Rejected, Target
 from cdc.apply.views.view import require_fields
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, OutageError
 from cdc.mysql.server import clock_micros
+from cdc.pools import Share
 from cdc.transport.backfills import BackfillRequest
 
 _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
@@ -70,7 +73,8 @@ class SearchTarget(Target):
 
     def __init__(self, spec: SearchViewSpec, pipeline: Pipeline, query: ViewQuery) -> None:
         self.spec = spec
-        self.client = SearchClient(pipeline.settings.section(ElasticsearchSettings))
+        self._share = Share(SearchClient, pipeline.settings.section(ElasticsearchSettings))
+        self.client = self._share.client
         self.rebuild_alias = f"{spec.index}-cdc-rebuild"
         self.index: Index | None = None
         self.rebuilding: Index | None = None
@@ -81,10 +85,9 @@ class SearchTarget(Target):
         self._uuids: set[str] | None = None
         self._look_stands_until = 0.0
         self._stored_versions: dict[str, int] = {}
-        self._watched_uuid: str | None = None
 
     def close(self) -> None:
-        self.client.close()
+        self._share.close()
 
     def probe(self, fields: Sequence[str]) -> None:
         require_fields(self.spec, [*self.spec.numbers, *self.spec.attributes.values()], fields)
@@ -156,9 +159,9 @@ class SearchTarget(Target):
         """Bring `index` and `rebuilding` up to date. Returns whether either is another than before."""
         names = f"{self.spec.index},{self.rebuild_alias}"
         found = self.client.request(
-            "GET", f"/{names}/_settings/index.uuid", absent=[404], ignore_unavailable="true"
+            "GET", f"/{names}/_settings/index.*uuid", absent=[404], ignore_unavailable="true"
         )
-        uuids = {each.get("settings", {}).get("index", {}).get("uuid") for each in (found or {}).values()}
+        uuids = {uuid_in(flat_settings(each.get("settings", {}))) for each in (found or {}).values()}
         # A server that gives no uuid answers as if there were no index.
         if uuids and uuids == self._uuids:
             return False
@@ -288,26 +291,39 @@ class SearchTarget(Target):
             ]
         return self._matching({"terms": {field: values}}) if values else iter(())
 
+    def memo(self) -> Memo | None:
+        self.look()
+        if self.index is None:
+            return None
+        self.index.reread_meta()
+        self.is_adopted = not self.index.is_ours
+        return self.index.memo
+
+    def store_memo(self, memo: Memo) -> None:
+        self._found_or_created().store_memo(memo)
+
+    def identity(self) -> str:
+        return self.index.uuid if self.index else ""
+
+    def make_visible(self) -> None:
+        self.client.refresh(self.spec.index)
+
     def loss(self) -> BackfillRequest | None:
         index = self.ensure_index()
         if index.is_ours and index.filled_by != self.spec.fingerprint():
             index.reread_meta()  # another worker may have dealt with it
-        is_first_look, is_same = self._watched_uuid is None, self._watched_uuid == index.uuid
         if index.is_ours and index.filled_by is None:
             return BackfillRequest("the index is new", False)
         if index.is_ours and index.filled_by != self.spec.fingerprint():
             return BackfillRequest("the view was edited", True)
         if index.is_ours and not index.is_fitted and self._would_write_otherwise(index):
             return BackfillRequest("values are now fitted to the mapping", False)
-        if not index.is_ours and not is_first_look and not is_same:
-            return BackfillRequest("the index was replaced", True)
-        if not is_same and self.is_empty():
-            return BackfillRequest("the index is empty", False)
-        self.is_adopted, self._watched_uuid = (
-            not index.is_ours and (is_first_look or self.is_adopted),
-            index.uuid,
-        )
         return None
+
+    def loss_on_sight(self, is_first: bool) -> BackfillRequest | None:
+        if self.is_adopted and not is_first:
+            return BackfillRequest("the index was replaced", True)
+        return None if self.client.count(self.spec.index) else BackfillRequest("the index is empty", False)
 
     def _would_write_otherwise(self, index: Index) -> bool:
         if self._has_weighed_refit:
@@ -323,10 +339,6 @@ class SearchTarget(Target):
         assert self.index
         if self.index.is_ours:
             self.index.mark_filled()
-        self._watched_uuid = self.index.uuid
-
-    def is_empty(self) -> bool:
-        return not self.client.count(self.spec.index)
 
     def _matching(self, query: dict[str, Any]) -> Iterator[list[str]]:
         self.look()

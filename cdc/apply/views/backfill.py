@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from typing import NamedTuple, TypeVar
 
 from cdc.apply.views.paging import KeyPage
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 # While one page is with MySQL and another with the target, a third is being built.
 _LANES = 3
+_all_lanes = Lock()  # for one pass of a process at a time. Others beside it get one lane.
 
 
 class Step(NamedTuple):
@@ -86,7 +87,7 @@ def unwalked_keys(view: View, stored: Iterable[list[str]], rate: float | None) -
 def in_lanes(
     view: View, pages: Iterable[KeyPage], work: Callable[[View, KeyPage], T]
 ) -> Iterator[tuple[KeyPage, T]]:
-    """Each page with the result of `work` on it, in order. A few run at once, on connections of their own."""
+    """Each page with the result of `work` on it, in order. A few run at once."""
     waiting: SimpleQueue[tuple[KeyPage, Future[tuple[KeyPage, T]]] | None] = SimpleQueue()
 
     def serve(lane: View) -> None:
@@ -98,21 +99,21 @@ def in_lanes(
                     future.set_exception(error)
 
     # Not a ThreadPoolExecutor: a process could not exit while one of its threads waits for a frozen server.
-    lanes = [view.another(view.worker) for _ in range(_LANES)]
-    for lane in lanes:
-        lane.query.page_size = view.query.page_size  # which the walk goes by
-        lane.target.is_in_a_pass = True
-    threads = [
-        Thread(target=serve, args=[lane], name=f"{view.spec.name} lane", daemon=True) for lane in lanes
-    ]
+    threads: list[Thread] = []
     running: deque[Future[tuple[KeyPage, T]]] = deque()
-    for thread in threads:
-        thread.start()
+    lanes = _LANES if _all_lanes.acquire(blocking=False) else 1
     try:
+        for _ in range(lanes):
+            lane = view.another()
+            lane.query.page_size = view.query.page_size  # which the walk goes by
+            lane.target.is_in_a_pass = True
+            thread = Thread(target=serve, args=[lane], name=f"{view.spec.name} lane", daemon=True)
+            thread.start()
+            threads.append(thread)
         for page in (page for page in pages if page.size):
             running.append(Future())
             waiting.put((page, running[-1]))
-            while running and (len(running) > _LANES or running[0].done()):
+            while running and (len(running) > lanes or running[0].done()):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -120,6 +121,8 @@ def in_lanes(
         view.worker.stopping.set()
         raise
     finally:
+        if lanes > 1:
+            _all_lanes.release()
         for _ in threads:
             waiting.put(None)
         for thread in threads:

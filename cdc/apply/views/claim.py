@@ -5,14 +5,15 @@ from contextlib import suppress
 
 import msgspec
 
+from cdc.apply.views.connections import PooledDatabase
 from cdc.apply.views.spec import ViewSpec, views_of
 from cdc.apply.views.target import Claim, Target
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, ConfigError
-from cdc.mysql.database import Database
 from cdc.mysql.server import Server, ancestors, clock_micros
-from cdc.state.checkpoint import Checkpoint, stored_checkpoint
+from cdc.state.checkpoint import Checkpoint, load_checkpoint
 from cdc.state.lease import is_leased
+from cdc.state.store import open_store
 
 _TRUSTED_SECONDS = 2
 
@@ -22,7 +23,7 @@ class ClaimedError(ConfigError):
 
 
 class Claimant:
-    def __init__(self, spec: ViewSpec, pipeline: Pipeline, database: Database, target: Target) -> None:
+    def __init__(self, spec: ViewSpec, pipeline: Pipeline, database: PooledDatabase, target: Target) -> None:
         self._spec, self._pipeline, self._database, self._target = spec, pipeline, database, target
         self._held: tuple[Claim, int] | None = None  # a new connection may have reached another server
         self._trusted_until = 0.0
@@ -36,11 +37,11 @@ class Claimant:
         if time.monotonic() < self._trusted_until and not adopt:
             return
         stored = self._target.claim()
-        if adopt or not self._held or self._held != (stored, self._database.openings):
+        if adopt or not self._held or self._held != (stored, self._database.resets):
             claim = self._successor(stored, adopt)
             if claim != stored:
                 self._target.store_claim(claim)
-            self._held = claim, self._database.openings
+            self._held = claim, self._database.resets
         self._trusted_until = time.monotonic() + _TRUSTED_SECONDS
 
     def _successor(self, stored: Claim | None, adopt: bool) -> Claim:
@@ -48,7 +49,7 @@ class Claimant:
         settings, server = self._pipeline.settings, Server.describe(self._database)
         checkpoint = None
         with suppress(CdcError):  # a worker need not be able to read capture's state
-            checkpoint = stored_checkpoint(settings)
+            checkpoint = load_checkpoint(open_store(settings, self._database.query))
         # A checkpoint of another server speaks for nothing here.
         state_id = checkpoint.pipeline_id if checkpoint and checkpoint.server == server.identity else None
         ours = Claim(

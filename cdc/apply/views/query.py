@@ -10,7 +10,8 @@ from typing import TypeVar
 from pymysql.constants import ER
 
 from cdc.apply.bisection import bisect
-from cdc.apply.views.keys import KeyType, TableKeys, key_type
+from cdc.apply.views.connections import PooledDatabase
+from cdc.apply.views.keys import Escape, KeyType, TableKeys, key_type
 from cdc.apply.views.paging import KEY_SECONDS, KeyPage, PageSize
 from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.spec import Join, ViewSpec
@@ -20,25 +21,13 @@ from cdc.config.declarations import TablePattern
 from cdc.config.model import suggestion
 from cdc.config.settings import MySQLSettings
 from cdc.errors import OutageError, WorkerFailedError
-from cdc.mysql.database import Database, QueryError, QueryInterruptedError, quote_name
+from cdc.mysql.database import QueryError, QueryInterruptedError, quote_name
 from cdc.mysql.results import Limit, OverrunError, Result, utf8
 from cdc.worker import beat
 
 S = TypeVar("S", bound=KeyedSql)
 
 
-def _at_most(variable: str, limit: int) -> str:
-    return f"CAST(IF(@@{variable} > 0, LEAST(CEIL(@@{variable}), {limit}), {limit}) AS UNSIGNED)"
-
-
-# The time zone is left as the server's own, so NOW() means what it means to the application.
-# The server's own time limit is for when this process dies, and so cannot stop its query.
-_SESSION = (
-    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY",
-    "SET SESSION group_concat_max_len = 16777216"
-    f" /*!50708 , max_execution_time = {_at_most('max_execution_time', 2000 * KEY_SECONDS)} */"
-    f" /*M! , max_statement_time = {_at_most('max_statement_time', 2 * KEY_SECONDS)} */",
-)
 _COLUMNS_KEPT_SECONDS = 5
 _MISSING_TABLE = {ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR}
 _FIX = "Correct the declaration, or the table. Names need their database, as in shop.product."
@@ -63,15 +52,15 @@ class PageOverrunError(QueryFailedError):
 class ViewQuery:
     """One thread at a time may use it."""
 
-    def __init__(self, spec: ViewSpec, settings: MySQLSettings) -> None:
+    def __init__(self, spec: ViewSpec, settings: MySQLSettings, is_background: bool) -> None:
         self.spec = spec
         self.page_size = PageSize()
         self._is_patient = False
-        self.database = Database(settings, session=_SESSION, timeout=KEY_SECONDS, text=True)
+        self.database = PooledDatabase(settings, is_background)
         self.use_query(spec.query)
         self.keys = TableKeys(self, spec.table, spec.key)
         self._table = quote_name(spec.table.database, spec.table.table)
-        self._columns: dict[TablePattern, tuple[float, dict[str, str]]] = {}
+        self._columns: dict[TablePattern, tuple[float, dict[str, str], Escape]] = {}
 
     def use_query(self, text: str) -> None:
         """The declared query, or a target's rewriting of it."""
@@ -168,10 +157,12 @@ class ViewQuery:
     def _within_limit(self, statements: list[str], keys: int) -> list[Result]:
         started, size, results = time.monotonic(), 0, []
         limit = Limit(started + KEY_SECONDS) if self._is_patient else self.page_size.limit(keys)
+        waited_before = self.database.waited_seconds
         try:
             with self._errors():
                 for sql in statements:
-                    results.append(self.database.select(sql, limit=Limit(limit.deadline, limit.size - size)))
+                    deadline = limit.deadline + self.database.waited_seconds - waited_before
+                    results.append(self.database.select(sql, limit=Limit(deadline, limit.size - size)))
                     size += results[-1].size
         except OverrunError:
             self.page_size.note_overrun(keys)
@@ -179,7 +170,8 @@ class ViewQuery:
             raise PageOverrunError(
                 self.spec, problem, "`cdc check` names the indexes that it lacks."
             ) from None
-        self.page_size.note_read(keys, size, time.monotonic() - started)
+        waited = self.database.waited_seconds - waited_before
+        self.page_size.note_read(keys, size, time.monotonic() - started - waited)
         return results
 
     def column_types(self, database: str, table: str) -> dict[str, str]:
@@ -188,18 +180,20 @@ class ViewQuery:
         return dict(zip(names, types, strict=True))
 
     def type_of(self, table: TablePattern, column: str) -> KeyType:
-        read_at, columns = self._columns.get(table, (0.0, {}))
+        read_at, columns, escape = self._columns.get(table, (0.0, {}, str))
         # Asked again now and then, since a column can be retyped under a running daemon.
         if not columns or time.monotonic() - read_at > _COLUMNS_KEPT_SECONDS:
-            columns = {
-                name.lower(): kind for name, kind in self.column_types(table.database, table.table).items()
-            }
-            self._columns[table] = time.monotonic(), columns
+            types = self.column_types(table.database, table.table)
+            columns, escape = (
+                {name.lower(): kind for name, kind in types.items()},
+                self.database.connection().escape,
+            )
+            self._columns[table] = time.monotonic(), columns, escape
         if (column_type := columns.get(column.lower())) is None:
             raise QueryFailedError(
                 self.spec, f"names `{column}`, which {table} lacks. {suggestion(column, columns)}"
             )
-        if (kind := key_type(column_type, self.database.connection().escape)) is None:
+        if (kind := key_type(column_type, escape)) is None:
             raise QueryFailedError(
                 self.spec,
                 f"has {table}.{column}, a {column_type}, as a key; keys are integers, text, dates or binary.",

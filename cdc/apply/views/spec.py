@@ -91,6 +91,9 @@ class ViewSpec(ConsumerSpec, Feed):
             for number, join in enumerate(self.join, 1)
         ]
 
+    def feed_queues(self) -> list[tuple[str, ...]]:
+        return [(self.own_queue, *self.queues), *(queues for _, queues in self.join_queues())]
+
     def repair_queue(self) -> str:
         return self.private_queue("repair")
 
@@ -122,3 +125,13 @@ class ViewSpec(ConsumerSpec, Feed):
 
 def views_of(pipeline: Pipeline) -> dict[str, ViewSpec]:
     return {spec.name: spec for spec in pipeline.consumers if isinstance(spec, ViewSpec)}
+
+
+def is_followed(spec: ViewSpec, pipeline: Pipeline) -> bool:
+    """Whether capture tells it of each table's changes, and so can say how far it has got."""
+    filled = (
+        {queue for listener in pipeline.listeners for queue in listener.destination_queues}
+        if any(feed.queues for feed in (spec, *spec.join))
+        else set()
+    )
+    return spec.live and all(filled.intersection(feed.queues) for feed in (spec, *spec.join) if feed.queues)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import msgspec
 
@@ -21,13 +21,30 @@ Render = Callable[[QueryResult, Rejected], dict[str, Entry]]
 Read = Callable[[Render], Mapping[str, Entry]]
 
 
-_CLAIM_FORMAT = 1
+_FORMAT = 1  # of claims and memos
 
 
-class Claim(msgspec.Struct, frozen=True, kw_only=True):
-    """Who keeps a target. It is stored there, as JSON."""
+class _Stored(msgspec.Struct, frozen=True, kw_only=True):
+    """What a view keeps in its target, as JSON."""
 
-    format: int = _CLAIM_FORMAT
+    format: int = _FORMAT
+
+    @classmethod
+    def parse(cls, stored: bytes, place: str) -> Self:
+        kind = cls.__name__.lower()
+        try:
+            parsed = msgspec.json.decode(stored, type=cls)
+        except ValueError as error:
+            hint = f"Remove it, and the view records its {kind} anew."
+            raise FatalError(f"The {kind} in {place} cannot be read: {error}.", hint) from None
+        if parsed.format > _FORMAT:
+            raise NewerFormatError(f"The {kind} in {place}", parsed.format, _FORMAT)
+        return parsed
+
+
+class Claim(_Stored, frozen=True, kw_only=True):
+    """Who keeps a target."""
+
     pipeline: str
     view: str
     place: str  # as the view names it. An index can have several names.
@@ -39,16 +56,15 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     since: int = 0  # the view wrote nothing before this, in microseconds by MySQL's clock
     adopted: bool = False
 
-    @classmethod
-    def parse(cls, stored: bytes, place: str) -> "Claim":
-        try:
-            claim = msgspec.json.decode(stored, type=cls)
-        except ValueError as error:
-            hint = "Remove it, and the view records its claim anew."
-            raise FatalError(f"The claim in {place} cannot be read: {error}.", hint) from None
-        if claim.format > _CLAIM_FORMAT:
-            raise NewerFormatError(f"The claim in {place}", claim.format, _CLAIM_FORMAT)
-        return claim
+
+class Memo(_Stored, frozen=True, kw_only=True):
+    """Whether a target is whole. Only the worker that holds the view's lock writes it."""
+
+    identity: str  # of the target when this was written. One that was restored from a backup has another.
+    backfill: BackfillRequest | None = None  # that is owed or under way
+    backfill_id: str | None = None  # of the last that was asked for
+    is_adopted: bool = False  # someone else filled it, so a first start leaves it as it is
+    is_fed: bool = False  # capture has had its first start for it. Another means that capture lost its place.
 
 
 class InvalidEntryError(Exception):
@@ -97,7 +113,7 @@ class Target(ABC):
     may_lack_entries = False  # a missing entry is no fault
     is_shared = True  # others keep things there, so an entry is the view's only if a row could have its key
     takes_ranges = False  # `update` needs no list of the keys, and a key with no rows has no entry
-    is_adopted = False  # someone else filled it, so a first start leaves it as it is
+    is_adopted = False  # someone else made it
     is_in_a_pass = False  # it is given one page after another
 
     def fingerprint(self) -> str:
@@ -150,8 +166,34 @@ class Target(ABC):
         return False
 
     @abstractmethod
+    def memo(self) -> Memo | None:
+        """As it is stored now."""
+
+    @abstractmethod
+    def store_memo(self, memo: Memo) -> None: ...
+
+    def identity(self) -> str:
+        """As of the last `memo`. It changes if the target is restored from a backup, where that shows."""
+        return ""
+
+    def stamp(self) -> int:
+        """It grows with each write, so that an older copy of the target shows. 0 if there is none."""
+        return 0
+
+    def advance_stamp(self, known: int, *, force: bool = False) -> int:
+        """Raise it past `known`, and return it. One that is lower stays as evidence, unless forced."""
+        return 0
+
+    def make_visible(self) -> None:  # noqa: B027
+        """Returns once readers find all that was written before."""
+
+    @abstractmethod
     def loss(self) -> BackfillRequest | None:
-        """Whether the target is new, emptied or replaced. Asked every few seconds, so it is cheap."""
+        """Whether the target is new, emptied or was filled for another query. Asked often, so it is cheap."""
+
+    def loss_on_sight(self, is_first: bool) -> BackfillRequest | None:
+        """What else is asked, when a worker first meets a target of this `identity`."""
+        return None
 
     @abstractmethod
     def note_backfill(self) -> None:

@@ -1,7 +1,7 @@
 """Holds a whole view against MySQL, page by page, and repairs it if asked.
 
 An entry may differ only because its change is still on the way. So a difference is first a suspect, and
-is reported once the pipeline has caught up and the stored entry has stayed wrong, and the same, for a while.
+is reported if it is still the same once the view's position has passed the moment when it was found.
 """
 
 import time
@@ -18,10 +18,7 @@ from cdc.apply.views.paging import KeyPage, paged
 from cdc.apply.views.target import Entry, Rejected
 from cdc.apply.views.view import View
 from cdc.errors import CdcError
-from cdc.mysql.server import Server, log_end
-from cdc.state.checkpoint import stored_checkpoint
-from cdc.transport.base import Backlog
-from cdc.transport.choice import connect
+from cdc.freshness.observer import Observer
 
 Kind = Literal["missing", "stale", "extra", "unfit"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -117,9 +114,8 @@ def _differing(expected: Any, found: Any, path: str) -> Iterator[tuple[str, dict
 Suspects = dict[str, Difference]
 
 _MOST_SUSPECTS = 10_000
-_QUIET_SECONDS = 3
-_QUIET_LOOKS = 3
-_LOOK_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS, _WAIT_SECONDS = 60, 1
+_ROUNDS = 3  # a row that flips between two values could be caught on its way twice
 
 
 class Verification:
@@ -190,22 +186,16 @@ class Verification:
             yield difference
 
     def _lasting(self, suspects: Suspects) -> Suspects:
-        if not suspects or not wait_for_changes_in_flight(self._view):
-            return self._unchanged(suspects)
-        # A batch in a worker's hands cannot be seen. While it goes on clearing suspects, keep waiting.
-        quiet_since, quiet_looks = time.monotonic(), 0
-        while suspects and (quiet_looks < _QUIET_LOOKS or time.monotonic() - quiet_since < _QUIET_SECONDS):
-            self._view.worker.sleep(_LOOK_SECONDS)
-            count, suspects = len(suspects), self._unchanged(suspects)
-            quiet_looks += 1
-            if len(suspects) < count:
-                quiet_since, quiet_looks = time.monotonic(), 0
+        for _ in range(_ROUNDS):
+            if not suspects:
+                break
+            has_caught_up = wait_for_changes_in_flight(self._view)
+            differing = self._compare(list(suspects))
+            # An entry that has been written since was written from a fresh read.
+            suspects = {key: now for key, now in differing.items() if now.found == suspects[key].found}
+            if not has_caught_up:
+                break
         return suspects
-
-    def _unchanged(self, suspects: Suspects) -> Suspects:
-        """An entry that has been written since was written from a fresh read."""
-        differing = self._compare(list(suspects))
-        return {key: now for key, now in differing.items() if now.found == suspects[key].found}
 
     def _compare(self, keys: list[str]) -> Suspects:
         differing: Suspects = {}
@@ -240,41 +230,16 @@ class Tally:
         return bool(self._sums[hash(key) % _BUCKETS])
 
 
-_POLL_SECONDS = 0.2
-_LONGEST_WAIT_SECONDS = 60
-# A checkpoint that stands still this long is a stopped capture's. One in a state table trails an idle log.
-_STALLED_SECONDS, _TRAILING_SECONDS = 10, 2
-
-
 def wait_for_changes_in_flight(view: View) -> bool:
-    """Wait until the workers have been handed all that is committed now, as far as that can be seen.
-
-    Returns False if no worker is running, so that nothing can be on its way.
-    """
-    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    # Verifying needs neither transport nor checkpoint: without them, time alone tells a lasting difference.
-    with suppress(CdcError), connect(view.pipeline, f"verify {view.spec.name}") as transport:
-
-        def backlogs() -> list[Backlog]:
-            return list(filter(None, map(transport.topology.backlog, view.spec.input_queues())))
-
-        if not any(each.consumers for each in backlogs()):
-            return False
-        with suppress(CdcError):
-            _wait_for_capture(view, deadline)
-        while any(each.records for each in backlogs()) and time.monotonic() < deadline:
-            view.worker.sleep(_POLL_SECONDS)
-    return True
-
-
-def _wait_for_capture(view: View, deadline: float) -> None:
-    settings, database = view.pipeline.settings, view.query.database
-    end = log_end(database, Server.describe(database))
-    patience = _TRAILING_SECONDS if settings.state_table else _STALLED_SECONDS
-    position, moved_at = None, 0.0
-    while (checkpoint := stored_checkpoint(settings)) and checkpoint.position < end:
-        if checkpoint.position != position:
-            position, moved_at = checkpoint.position, time.monotonic()
-        if time.monotonic() > min(deadline, moved_at + patience):
-            return
-        view.worker.sleep(_POLL_SECONDS)
+    """Whether the view has reached all that is committed now. False at once if nothing would move it."""
+    name, deadline = view.spec.name, time.monotonic() + _LONGEST_WAIT_SECONDS
+    with suppress(CdcError), Observer(view.pipeline) as observer:
+        goal = observer.goal_now(deadline)
+        while observer.wait(goal, [name], time.monotonic() + _WAIT_SECONDS * observer.is_capturing()):
+            view.worker.sleep(0)
+            found = observer.board.of(name)
+            is_moving = found and found[1].state in ("working", "backfilling") and observer.is_capturing()
+            if not is_moving or time.monotonic() > deadline:
+                return False
+        return True
+    return False

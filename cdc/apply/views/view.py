@@ -26,7 +26,7 @@ class Backfilled(NamedTuple):
 
 
 class View(Closing):
-    """Holds connections, which open on first use. One thread at a time may use it."""
+    """Connects on first use. One thread at a time may use it."""
 
     def __init__(
         self,
@@ -35,18 +35,19 @@ class View(Closing):
         open_target: Callable[[Any, Pipeline, ViewQuery], Target],
         worker: Worker | None = None,
         adopts: bool = False,
+        is_background: bool = False,
     ) -> None:
         """One that `adopts` takes the target from its holder, and every entry there for its own."""
         self.spec, self.pipeline, self.adopts = spec, pipeline, adopts
         self.worker = worker or Worker(spec.name)
-        self.query = query = ViewQuery(spec, pipeline.settings.mysql)
+        self.query = query = ViewQuery(spec, pipeline.settings.mysql, is_background)
         self._open_target, self.target = open_target, open_target(spec, pipeline, query)
         self.claimant = Claimant(spec, pipeline, query.database, self.target)
         self.in_parts = Isolation(query, query.keys, self.entries).in_parts
 
-    def another(self, worker: Worker) -> "View":
-        """The same view, for another thread."""
-        return View(self.spec, self.pipeline, self._open_target, worker, self.adopts)
+    def another(self) -> "View":
+        """The same view, for another thread that makes a long pass."""
+        return View(self.spec, self.pipeline, self._open_target, self.worker, self.adopts, True)
 
     def close(self) -> None:
         self.query.database.close()

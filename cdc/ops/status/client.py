@@ -29,8 +29,10 @@ def fetch_report(settings: Settings) -> Report:
         pipeline = Pipeline(settings, [], [])
         errors.insert(0, Error(now, "configuration", error.message, error.hint))
     with closing(Gauges(pipeline, live_position=lambda: None)) as gauges:
-        binlog, broker = gauges.take(_SERVER_SECONDS)
-    return Report(name=settings.name, time=now, daemon=None, binlog=binlog, broker=broker, errors=errors)
+        binlog, broker, views = gauges.take(_SERVER_SECONDS)
+    return Report(
+        name=settings.name, time=now, daemon=None, binlog=binlog, broker=broker, views=views, errors=errors
+    )
 
 
 def _from_daemon(settings: Settings) -> Report | None:

@@ -1,4 +1,4 @@
-"""Measures the lag in MySQL and the backlog in the transport, at once, and gives up on either in time."""
+"""Measures capture's lag, the backlog and the views' positions at once, and gives up on each in time."""
 
 import threading
 import time
@@ -8,15 +8,20 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
+from msgspec.structs import replace
+
+from cdc.apply.views.spec import is_followed, views_of
 from cdc.binlog.events import HEARTBEATS, OPENINGS, TYPE_AT
 from cdc.binlog.gtid import read_commit_micros
 from cdc.binlog.replication import ReplicationSession
 from cdc.binlog.source import Source
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError
+from cdc.freshness.board import Board, Goal
+from cdc.freshness.observer import RESTING_BYTES, Observer, first_watched_commit
 from cdc.mysql.position import Position, bytes_between
 from cdc.mysql.server import clock_micros
-from cdc.ops.status.report import Binlog, Broker, Queue
+from cdc.ops.status.report import Binlog, Broker, Queue, ViewState
 from cdc.state.checkpoint import Checkpoint, load_checkpoint, stored_checkpoint
 from cdc.state.lease import is_leased
 from cdc.state.store import open_store
@@ -39,24 +44,38 @@ class _Gauge(Protocol[T_co]):
 
 
 class Gauges:
-    """However many ask, each server sees one question at a time and at most one a second."""
+    """However many ask, each gauge is read once at a time, and the servers' at most once a second."""
 
-    def __init__(self, pipeline: Pipeline, live_position: Callable[[], Position | None]) -> None:
-        self._lag = _Reading(LagGauge(pipeline, live_position))
-        self._backlog = _Reading(BacklogGauge(pipeline))
+    def __init__(
+        self, pipeline: Pipeline, live_position: Callable[[], Position | None], board: Board | None = None
+    ) -> None:
+        self._lag = _Reading(LagGauge(pipeline, live_position), _FRESH_SECONDS)
+        self._backlog = _Reading(BacklogGauge(pipeline), _FRESH_SECONDS)
+        self._views = _Reading(
+            ViewGauge(Observer(pipeline, board)), 0
+        )  # "fresh" must hold for the last write
 
-    def take(self, seconds: float) -> tuple[Binlog, Broker]:
-        lag, backlog = self._lag.ask(seconds), self._backlog.ask(seconds)
-        return lag(), backlog()
+    def take(self, seconds: float) -> tuple[Binlog, Broker, list[ViewState]]:
+        lag, backlog, views = self._lag.ask(seconds), self._backlog.ask(seconds), self._views.ask(seconds)
+        binlog = lag()
+        return binlog, backlog(), [_behind_capture_too(view, binlog) for view in views()]
 
     def close(self) -> None:
-        self._lag.close()
-        self._backlog.close()
+        for reading in (self._lag, self._backlog, self._views):
+            reading.close()
+
+
+def _behind_capture_too(view: ViewState, binlog: Binlog) -> ViewState:
+    """A view that has finished all that capture has read is as far behind as capture is."""
+    if not view.behind_seconds:
+        return view
+    state = "stopped" if view.state == "behind" and binlog.capturing is False else view.state
+    return replace(view, state=state, behind_seconds=max(view.behind_seconds, binlog.lag_seconds or 0))
 
 
 class _Reading(Generic[T]):
-    def __init__(self, gauge: _Gauge[T]) -> None:
-        self._gauge = gauge
+    def __init__(self, gauge: _Gauge[T], fresh_seconds: float) -> None:
+        self._gauge, self._fresh_seconds = gauge, fresh_seconds
         self._lock = threading.Lock()
         self._latest: Future[T] | None = None
         self._asked_at = 0.0
@@ -66,7 +85,7 @@ class _Reading(Generic[T]):
         """Gives a function that waits for the answer."""
         with self._lock:
             if not self._latest or (
-                self._latest.done() and time.monotonic() - self._asked_at > _FRESH_SECONDS
+                self._latest.done() and time.monotonic() - self._asked_at >= self._fresh_seconds
             ):
                 self._latest, self._asked_at = Future(), time.monotonic()
                 # Not an executor, which would keep the process from exiting while a server hangs.
@@ -106,13 +125,26 @@ class BacklogGauge:
         self._transport = None
 
     def unanswered(self) -> Broker:
-        return Broker(problem=f"{choice.TITLE} is slow to answer.")
+        return Broker(problem=f"{choice.BROKER} is slow to answer.")
 
     def read(self) -> Broker:
         try:
-            backlog = self._connected().topology.backlog
-            queues = [Queue(name, *(backlog(name) or (None, None))) for name in self._pipeline.queues()]
-            dead_letters, _ = backlog(dead_letter_queue(self._pipeline.settings.name)) or Backlog(0, 0)
+            transports = choice.Transports(self._pipeline)
+            dead, queues, dead_letters = dead_letter_queue(self._pipeline.settings.name), [], 0
+            if transports.broker:
+                backlog = self._connected().topology.backlog
+                queues = [
+                    Queue(name, *(backlog(name) or (None, None))) for name in transports.broker.queues()
+                ]
+                dead_letters, _ = backlog(dead) or Backlog(0, 0)
+            # With a broker, this machine need not be able to read capture's state.
+            with suppress(*[CdcError] * bool(transports.broker)), transports.connect("status", True) as local:
+                dead_letters += (local.topology.backlog(dead) or Backlog(0, 0)).records
+                queues += (
+                    Queue(name, *it)
+                    for name in local.pipeline.queues()
+                    if (it := local.topology.backlog(name))
+                )
         except CdcError as error:
             self.close()
             return Broker(problem=error.message)
@@ -128,8 +160,6 @@ class BacklogGauge:
         return self._transport
 
 
-# A checkpoint in a state table rests behind its own write, and behind up to 1 MiB that nobody watches.
-_RESTING_BYTES = 2 << 20
 # After a failover the old server may live on, while its address leads to the new one.
 _RECONNECT_SECONDS = 60
 
@@ -182,8 +212,8 @@ class LagGauge:
             binlog.problem = problem
             return binlog
         behind = max(bytes_between(files, position, end), 0)
-        if stored and self._settings.state_table and behind < _RESTING_BYTES:
-            committed = self._first_watched_commit(source, position, end)
+        if stored and self._settings.state_table and behind < RESTING_BYTES:
+            committed = first_watched_commit(self._pipeline, source, position, end)
             behind = behind if committed else 0
         else:
             committed = self._first_commit(source, position) if behind else None
@@ -203,15 +233,6 @@ class LagGauge:
                         self._oldest = position, read_commit_micros(event)
                         return self._oldest[1]
 
-    def _first_watched_commit(self, source: Source, position: Position, end: Position) -> int | None:
-        def watches(database: str, table: str) -> bool:
-            return f"{database}.{table}" != self._settings.state_table and any(
-                listener.watches(database, table) for listener in self._pipeline.listeners
-            )
-
-        found = source.transactions(position, end, outline=False, watches=watches)
-        return next((transaction.commit_micros for transaction in found), None)
-
 
 def _why_unplaceable(checkpoint: Checkpoint, source: Source) -> str | None:
     if checkpoint.server != source.server.identity:
@@ -224,3 +245,37 @@ def _why_unplaceable(checkpoint: Checkpoint, source: Source) -> str | None:
 def _age(source: Source, commit_micros: int) -> float:
     """By the server's clock, which also stamped the commit."""
     return round(max(clock_micros(source.database) - commit_micros, 0) / 1e6, 3)
+
+
+class ViewGauge:
+    def __init__(self, observer: Observer) -> None:
+        self._observer, self._views = observer, views_of(observer.pipeline)
+        self._followed = {name for name, spec in self._views.items() if is_followed(spec, observer.pipeline)}
+
+    def close(self) -> None:
+        self._observer.close()
+
+    def unanswered(self) -> list[ViewState]:
+        return [ViewState(name, "unknown") for name in self._views]
+
+    def read(self) -> list[ViewState]:
+        if not self._followed:
+            return self.unanswered()
+        try:
+            goal, now = self._observer.goal_now(time.monotonic()), self._observer.server_time()
+        except CdcError:
+            return self.unanswered()
+        self._observer.refresh()
+        return [self._state(name, goal, now) for name in self._views]
+
+    def _state(self, name: str, goal: Goal, now: float) -> ViewState:
+        if name not in self._followed or not (found := self._observer.board.of(name)):
+            return ViewState(name, "unknown")
+        place, progress = found
+        state = "backfilling" if progress.backfill and progress.state == "working" else progress.state
+        seconds = 0.0
+        if state == "backfilling" or not goal.is_before(place):
+            seconds = max(round(now - (progress.behind_since or now), 3), 0.001)
+        if state == "working":
+            state = "behind" if seconds else "fresh"
+        return ViewState(name, state, seconds, str(place.position), progress.dead_keys)

@@ -14,6 +14,7 @@ from cdc.apply import metrics as apply_metrics
 from cdc.capture import metrics as capture_metrics
 from cdc.capture.service import CAPTURE, Capture
 from cdc.config.declarations import Pipeline
+from cdc.freshness.board import Board
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.gauges import Gauges
 from cdc.ops.status.report import PartState, Process, Report
@@ -23,23 +24,27 @@ _ANSWER_SECONDS = 3
 
 
 class Monitor:
-    def __init__(self, pipeline: Pipeline, capture: Capture | None, errors: ErrorLog) -> None:
+    def __init__(self, pipeline: Pipeline, capture: Capture | None, board: Board, errors: ErrorLog) -> None:
         self.pipeline = pipeline
         self.workers: list[Worker] = []
         self.reload_failed = False
-        self._errors = errors
+        self._board, self._errors = board, errors
         self._started = datetime.now(UTC)
         self._live_position = capture.confirmed_position if capture else lambda: None
-        self._gauges = Gauges(pipeline, self._live_position)
+        self._gauges = Gauges(pipeline, self._live_position, self._board)
 
     def show(self, pipeline: Pipeline, workers: list[Worker]) -> None:
         self.workers = workers
         if pipeline is not self.pipeline:
-            self.pipeline, old, self._gauges = pipeline, self._gauges, Gauges(pipeline, self._live_position)
+            self.pipeline, old, self._gauges = (
+                pipeline,
+                self._gauges,
+                Gauges(pipeline, self._live_position, self._board),
+            )
             old.close()
 
     def report(self) -> Report:
-        binlog, broker = self._gauges.take(_ANSWER_SECONDS)
+        binlog, broker, views = self._gauges.take(_ANSWER_SECONDS)
         workers = self.workers
         process = Process(
             version=_version(),
@@ -62,6 +67,7 @@ class Monitor:
             daemon=process,
             binlog=binlog,
             broker=broker,
+            views=views,
             errors=self._errors.errors,
         )
 
@@ -116,6 +122,8 @@ def _of_servers(report: Report) -> Iterator[Metric]:
     yield _gauge("cdc_queue_messages", "Messages waiting for a consumer", depths, "queue")
     readers = {(queue.name,): queue.consumers for queue in broker.queues}
     yield _gauge("cdc_queue_consumers", "Consumers of a queue", readers, "queue")
+    lags = {(view.name,): view.behind_seconds for view in report.views}
+    yield _gauge("cdc_view_lag_seconds", "Age of the oldest commit that a view does not show", lags, "view")
     measured = {("mysql",): not binlog.problem, ("rabbitmq",): not broker.problem}
     yield _gauge("cdc_measured", "1 if this scrape got its figures from the server", measured, "server")
 

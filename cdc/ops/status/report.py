@@ -29,6 +29,14 @@ class Broker(msgspec.Struct, kw_only=True):
     problem: str | None = None
 
 
+class ViewState(msgspec.Struct):
+    name: str
+    state: str  # fresh, behind, backfilling, waiting, failed, stopped, or unknown
+    behind_seconds: float | None = None
+    position: str | None = None  # every commit before it shows in the target
+    dead_keys: tuple[str, ...] = ()  # but for these
+
+
 class PartState(msgspec.Struct):
     name: str
     state: str
@@ -61,6 +69,7 @@ class Report(msgspec.Struct, kw_only=True):
     daemon: Process | None  # null if none answers at [http] listen
     binlog: Binlog
     broker: Broker
+    views: list[ViewState] = []
     errors: list[Error]  # newest first
 
 

@@ -242,6 +242,7 @@ class Channel:
     def __init__(self, connection: Connection, publishes: bool = False) -> None:
         self.connection, self._publishes = connection, publishes
         self.failure: CdcError | None = None
+        self.on_failure: Callable[[], None] = lambda: None
         opened: list[pika.channel.Channel] = []
 
         def open_channel() -> None:
@@ -276,6 +277,7 @@ class Channel:
 
     def fail(self, failure: CdcError) -> None:
         self.failure = self.failure or failure
+        self.on_failure()
 
     def close(self) -> None:
         self.connection.soon(self.pika.close)

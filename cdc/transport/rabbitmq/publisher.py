@@ -1,7 +1,6 @@
 """Publishes persistent, mandatory messages on one channel, many in flight, and counts their confirms."""
 
 import copy
-import hashlib
 import struct
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ import pika
 import pika.frame
 from pika import spec
 
-from cdc.record import MAX_NAME_BYTES, Delivery, Destination, Headers, Record
+from cdc.record import MAX_NAME_BYTES, Delivery, Destination, Headers, Record, short_id
 from cdc.transport.base import Confirms, Publisher, TransportError, UndeliveredError
 from cdc.transport.rabbitmq.connection import Channel, Connection
 
@@ -119,7 +118,7 @@ class RabbitPublisher(Publisher):
             body, identifier = record.body, record.id.encode()
             id_size, size = len(identifier), len(body)
             if id_size > MAX_NAME_BYTES:
-                identifier = hashlib.sha256(identifier).hexdigest().encode()
+                identifier = short_id(record.id).encode()
                 id_size = len(identifier)
             if (
                 record.destination is not destination

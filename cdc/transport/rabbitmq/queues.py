@@ -5,6 +5,7 @@ Policies do not show this way.
 """
 
 import re
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,7 @@ class Queues(Locks):
         self.dead_letters = dead_letter_queue(pipeline.settings.name)
         self._prefix = f"cdc.{pipeline.settings.name}."
         self._channel: Channel | None = None
+        self._one_at_a_time = threading.Lock()
 
     def is_private(self, queue: str) -> bool:
         """Whether cdc named it, so that no other program declares it or publishes to it."""
@@ -50,6 +52,9 @@ class Queues(Locks):
         """A lock is an exclusive queue."""
         lock = f"{self._prefix}{name}.lock"
         return bool(self.request_unless(RESOURCE_LOCKED, "queue_declare", lock, exclusive=True))
+
+    def release(self, name: str) -> None:
+        self.request("queue_delete", f"{self._prefix}{name}.lock")
 
     def create(self, queue: str) -> None:
         kind = "quorum" if queue == self.dead_letters else self.connection.settings.queue_type
@@ -79,9 +84,10 @@ class Queues(Locks):
             return None
 
     def request(self, method: str, *arguments: object, **options: object) -> Any:
-        if not self._channel or self._channel.failure:
-            self._channel = Channel(self.connection)
-        return self._channel.request(getattr(self._channel.pika, method), *arguments, **options)
+        with self._one_at_a_time:
+            if not self._channel or self._channel.failure:
+                self._channel = Channel(self.connection)
+            return self._channel.request(getattr(self._channel.pika, method), *arguments, **options)
 
 
 DEFAULT_DELIVERY_LIMIT = 20  # from RabbitMQ 4

@@ -36,6 +36,7 @@ class RabbitSubscription(Subscription):
         self._delivered = self._acknowledged = 0
         self._acknowledgements = Confirms()
         self._channel = channel = Channel(connection)
+        channel.on_failure = lambda: self.on_arrival()
         connection.soon(
             partial(channel.pika.add_on_cancel_callback, connection.notifying(self._on_cancelled))
         )
@@ -102,6 +103,7 @@ class RabbitSubscription(Subscription):
         if len(self._arrived) == 1:
             with self._connection.changed:
                 self._connection.changed.notify_all()
+            self.on_arrival()
 
     def _on_empty(self, frame: object) -> None:
         self._was_empty = True

@@ -48,6 +48,9 @@ class RabbitTopology(Queues, Topology):
         finally:
             lost += created
 
+    def purge(self, queue: str) -> None:
+        self.request("queue_purge", queue)
+
     def has_exchange(self, exchange: str) -> bool:
         return bool(self.request_unless(NOT_FOUND, "exchange_declare", exchange, passive=True))
 

@@ -1,0 +1,349 @@
+"""Keeps one view live: refreshes the keys that records name or whose time has come, and reports to capture.
+
+It has three jobs, so that a small change never waits for a large one: live keys, fan-outs and backfills.
+"""
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, suppress
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from cdc.apply import metrics
+from cdc.apply.consume import Batch, Outlet, report_lost_queues
+from cdc.apply.views.jobs import Job, Threads, Timers
+from cdc.apply.views.query import MissingTableError
+from cdc.apply.views.spec import AbsentTableError
+from cdc.apply.views.target import Rejected
+from cdc.apply.views.upkeep import Upkeep
+from cdc.apply.views.view import View
+from cdc.errors import OutageError, WorkerFailedError
+from cdc.freshness import notices
+from cdc.record import Delivery
+from cdc.stages import reach
+from cdc.state.checkpoint import Progress
+from cdc.transport.backfills import FIRST_START, BackfillRequest
+from cdc.transport.base import Subscription, Transport, TransportError
+from cdc.transport.dead_letters import DeadLetter
+
+LOOK_SECONDS = 2
+_BATCH_RECORDS = 1000
+_SMALL_FAN_OUT = 500  # keys
+_LINGER_SECONDS = 0.2  # one event often brings several requests, and a pass can take minutes
+_LOCKED_SECONDS = 0.5
+_HOLDING_SECONDS = 1
+_PAST_THE_SECOND = 0.02
+
+
+class Session(NamedTuple):
+    """A broker reads no acknowledgements on a connection that it has blocked, so sending has its own."""
+
+    taking: Transport
+    sending: Transport
+    reporter: str
+
+
+class _Taken(NamedTuple):
+    subscription: Subscription
+    deliveries: list[Delivery]
+
+
+class LiveView:
+    def __init__(self, view: View, threads: Threads, timers: Timers, is_probed: bool) -> None:
+        self.view, self.spec, self.worker = view, view.spec, view.worker
+        self.looked_at = float("-inf")
+        self.on_loss: Callable[[], None] = lambda: None
+        self._timers, self._is_probed = timers, is_probed
+        self._upkeep = Upkeep(view)
+        self._feeds = {
+            queue: number for number, queues in enumerate(self.spec.feed_queues()) for queue in queues
+        }
+        self._session: Session | None = None
+        self._subscribed: tuple[Session, Subscription] | None = None
+        self._has_subscribed = self._has_looked = False
+        self._must_look = self._must_report = True
+        self._batch: _Taken | None = None
+        self._fan_outs: deque[_Taken] = deque()
+        self._requests: list[Delivery] = []
+        self._dead_keys: set[str] = set()
+        self._clock_read: str | None = None
+        self._clock_due = 0.0 if self.spec.refresh_at else float("inf")
+        self._moved_at, self._reported_state = time.monotonic(), ""
+        self._showing, self._reporting = threading.Lock(), threading.RLock()
+        job = partial(Job, worker=self.worker, timers=timers, on_turn=self._show_state)
+        self._live = job(self._take_turn, pool=threads.live, slow_pool=threads.slow)
+        self._fan_out = job(self._take_fan_out, pool=threads.fan_outs)
+        self._backfill = job(self._make_pass, pool=threads.backfills)
+        self._jobs = self._live, self._fan_out, self._backfill
+        self.worker.unacknowledged = lambda: self._subscribed[1].unacknowledged() if self._subscribed else 0
+
+    def connect(self, session: Session | None) -> None:
+        self._session = session
+        if session:
+            self.look_soon()
+
+    def look_soon(self, *, and_report: bool = False) -> None:
+        self.looked_at = time.monotonic()
+        self._must_look, self._must_report = True, self._must_report or and_report
+        self._live.wake()
+
+    def learn(self, progress: Progress) -> None:
+        """What capture knows, which other workers and earlier runs have told it."""
+        upkeep = self._upkeep
+        upkeep.stamp, self._dead_keys = max(upkeep.stamp, progress.stamp), set(progress.dead_keys)
+        if not upkeep.is_fed and progress.backfill != FIRST_START:
+            upkeep.is_fed = True
+            self.look_soon()
+
+    def tick(self) -> None:
+        """Once a second."""
+        if not self._live.is_running:
+            self.worker.beat()
+        if self._subscribed:
+            is_slow = self.worker.unacknowledged() and time.monotonic() - self._moved_at > _HOLDING_SECONDS
+            is_holding = bool(is_slow or self._fan_outs or self._requests)
+            if is_holding or self._state != "working":
+                self._show_state()
+                self._report(is_holding=is_holding)
+
+    def _take_turn(self) -> bool:
+        if not (session := self._session):
+            return False
+        if not self._is_probed:
+            with suppress(AbsentTableError):  # a restore may be under way, so the table is waited for
+                self.view.probe()
+            self._is_probed = True
+        subscription = self._subscription(session)
+        if time.monotonic() >= self._clock_due:
+            self._follow_the_clock()
+        if self._must_look:
+            self._look(session, subscription)
+        try:
+            self._batch = self._batch or _Taken(subscription, subscription.take(_BATCH_RECORDS, 0))
+        except TransportError:
+            self._subscribed = None
+            subscription.close()
+            raise
+        if has_any := bool(self._batch.deliveries):
+            with metrics.BATCH_SECONDS.labels(self.spec.name).time():
+                self._settle(self._batch)
+            self._must_look |= time.monotonic() - self.looked_at > LOOK_SECONDS
+        self._batch = None
+        return has_any
+
+    def _subscription(self, session: Session) -> Subscription:
+        if self._subscribed and self._subscribed[0] is session:
+            return self._subscribed[1]
+        # All that was taken before comes again.
+        self._batch, self._requests, self._fan_outs = None, [], deque()
+        if self._subscribed:
+            self._subscribed = self._upkeep.owed = None  # the lock went with the connection
+        topology, queues = session.taking.topology, self.spec.input_queues()
+        is_new = not self._has_subscribed and topology.backlog(self.spec.repair_queue()) is None
+        if (missing := topology.declare(queues)) and not is_new:
+            report_lost_queues(self.worker, missing)
+            self._upkeep.ask_for(BackfillRequest("a queue was deleted", True))
+        # Twice a batch, so that the next one arrives while this one is worked on.
+        subscription = session.taking.subscribe(queues, prefetch=2 * _BATCH_RECORDS)
+        subscription.on_arrival = self._live.wake
+        self._subscribed, self._has_subscribed = (session, subscription), True
+        self._must_look = self._must_report = True
+        return subscription
+
+    def _look(self, session: Session, subscription: Subscription) -> None:
+        upkeep, was_whole = self._upkeep, self._upkeep.is_whole
+        self._must_look = False  # first, so that a wish that comes meanwhile is not lost
+        try:
+            is_recorded = upkeep.look(session.taking.locks, list(map(BackfillRequest.of, self._requests)))
+        except BaseException:
+            self._must_look = True
+            raise
+        self.looked_at, had_looked, self._has_looked = time.monotonic(), self._has_looked, True
+        if had_looked and was_whole and not (upkeep.is_whole or self._requests):
+            self.on_loss()
+        if not is_recorded:
+            self._timers.later(_LOCKED_SECONDS, self._look_again_if_due)
+        elif self._requests:
+            requests, self._requests = self._requests, []
+            self._finish(_Taken(subscription, requests))
+        if upkeep.owed:
+            self._timers.later(_LINGER_SECONDS, self._backfill.wake)
+
+    def _look_again_if_due(self) -> None:
+        if time.monotonic() - self.looked_at >= _LOCKED_SECONDS:  # else a later look has set its own timer
+            self.look_soon()
+
+    def _settle(self, taken: _Taken) -> None:
+        """Each step takes its deliveries out, so an outage repeats only the step that it interrupted."""
+        deliveries = taken.deliveries
+        if requests := [each for each in deliveries if each.queue not in self._feeds]:
+            self._requests, self._must_look = self._requests + requests, True
+            deliveries[:] = [each for each in deliveries if each.queue in self._feeds]
+        by_feed: defaultdict[int, list[Delivery]] = defaultdict(list)
+        for delivery in deliveries:
+            by_feed[self._feed_of(delivery)].append(delivery)
+        for feed, some in sorted(by_feed.items()):
+            part = _Taken(taken.subscription, some)
+            if not self._apply(self.view, part, feed, most=_SMALL_FAN_OUT if feed else None):
+                self._fan_outs.append(part)
+                self._fan_out.wake()
+            tags = {delivery.tag for delivery in some}
+            deliveries[:] = [each for each in deliveries if each.tag not in tags]
+
+    def _feed_of(self, delivery: Delivery) -> int:
+        with suppress(ValueError):
+            if delivery.content_type == notices.KEYS_TYPE:
+                return notices.KeyBatch.read(delivery.body).feed
+        return self._feeds[delivery.queue]
+
+    def _take_fan_out(self) -> bool:
+        if fan_outs := self._fan_outs:
+            with self.view.another() as view:
+                self._apply(view, fan_outs[0], self._feed_of(fan_outs[0].deliveries[0]))
+            fan_outs.popleft()
+        return bool(self._fan_outs)
+
+    def _apply(self, view: View, taken: _Taken, feed: int, most: int | None = None) -> bool:
+        """Does nothing, and returns False, if the deliveries lead to more than `most` keys."""
+        batch = Batch(self.spec.name, list(chain.from_iterable(map(self._single_keys, taken.deliveries))))
+        pages = _pages_of_keys(view, batch, feed)
+        if most is not None:
+            with closing(pages):
+                few: list[str] = []
+                for page in pages:
+                    if len(few := few + page) > most:
+                        return False
+            pages = (page for page in [few])
+        for page in filter(None, pages):
+            self._refresh(view, page)
+        reach("applied", len(taken.deliveries))
+        self._outlet().dead_letter(batch.dead)
+        if not self._upkeep.note_write(view.target):
+            self._upkeep.is_whole = False
+            self.look_soon()
+        self._finish(taken)
+        return True
+
+    def _single_keys(self, delivery: Delivery) -> list[Delivery]:
+        with suppress(ValueError):  # then it is no key either, and becomes a dead letter
+            if delivery.content_type == notices.KEYS_TYPE:
+                batch = notices.KeyBatch.read(delivery.body)
+                queue = self.spec.feed_queues()[batch.feed][0] if batch.feed <= len(self.spec.join) else ""
+                one = replace(delivery, queue=queue, id=None, content_type="text/plain")
+                return [replace(one, body=key) for key in batch.keys if queue]
+        return [delivery]
+
+    def _refresh(self, view: View, keys: list[str]) -> None:
+        rejected = view.refresh(keys)
+        self._note_fates(rejected, self._dead_keys.intersection(keys))
+        metrics.KEYS.labels(self.spec.name).inc(len(keys))
+
+    def _note_fates(self, rejected: Rejected, dead_before: Iterable[str] = ()) -> None:
+        # One letter for each entry, so that a retry refreshes just that.
+        letter = partial(
+            DeadLetter, source=self.spec.name, queue=self.spec.own_queue, content_type="text/plain"
+        )
+        if rejected:
+            self._outlet().dead_letter(
+                [letter(reason=why, body=key.encode()) for key, why in rejected.items()]
+            )
+        if (revived := [key for key in dead_before if key not in rejected]) or rejected:
+            dead = list(rejected)[: max(notices.MOST_DEAD_KEYS - len(self._dead_keys), 0)]
+            self._dead_keys = self._dead_keys.union(dead).difference(revived)
+            self._report(dead_keys=dead, revived_keys=revived)
+
+    def _make_pass(self) -> bool:
+        subscribed, dead_before, rejected = self._subscribed, set(self._dead_keys), set[str]()
+
+        def on_step(refused: Rejected) -> None:
+            if not self._session or not subscribed or self._session is not subscribed[0]:
+                raise TransportError("The backfill waits for its lock, which went with the connection.")
+            self._note_fates(refused)
+            rejected.update(dead_before.intersection(refused))
+
+        if self._upkeep.run_pass(on_step):
+            self._note_fates({}, dead_before - rejected)
+            self.look_soon()
+        return False
+
+    def _follow_the_clock(self) -> None:
+        """Refresh the rows whose time has come, and come again at the server's next second."""
+        query, started = self.view.query, time.monotonic()
+        second, _, fraction = query.now().partition(".")
+        # Both ends count: a row that ends at 12:00:00 is still there during that second.
+        earlier, later = sorted((self._clock_read or second, second))
+        try:
+            for page in query.keys.walk(query.due_between(earlier, later)):
+                self._refresh(self.view, page.keys)
+        except MissingTableError:
+            if not self.spec.optional:
+                raise
+        self._clock_read, self._clock_due = second, started + 1 + _PAST_THE_SECOND - float(f"0.{fraction}")
+        self._timers.later(self._clock_due - time.monotonic(), self._live.wake)
+
+    def _finish(self, taken: _Taken) -> None:
+        finished: defaultdict[str, list[str]] = defaultdict(list)
+        for delivery in taken.deliveries:
+            finished[delivery.queue].append(delivery.id or "")
+        # Before the acknowledgement: a process that dies between the two must not look like a loss.
+        self._report(finished=finished)
+        taken.subscription.acknowledge(taken.deliveries)
+        self._moved_at = time.monotonic()
+        reach("acknowledged", len(taken.deliveries))
+        metrics.MESSAGES.labels(self.spec.name).inc(len(taken.deliveries))
+
+    def _outlet(self) -> Outlet:
+        if not (session := self._session):
+            raise TransportError("The transport is away.")
+        return Outlet(session.sending, self.spec.name, self.worker)
+
+    @property
+    def _outage(self) -> OutageError | None:
+        return next(filter(None, (job.outage for job in self._jobs)), None)
+
+    @property
+    def _state(self) -> str:
+        if outage := self._outage:
+            return "failed" if isinstance(outage, WorkerFailedError) else "waiting"
+        return "working" if self._upkeep.is_whole else "backfilling"
+
+    def _show_state(self) -> None:
+        with self._showing:
+            if outage := self._outage:
+                self.worker.waiting(outage)
+            elif self._session and self._has_looked:
+                self.worker.working()
+        if self._state != self._reported_state or (self._must_report and not self._must_look):
+            self._report()
+
+    def _report(self, **news: Any) -> None:
+        if (session := self._session) and (self._has_looked or self._outage):
+            with self._reporting, suppress(OutageError):  # the scheduler finds that the connection has failed
+                self._reported_state, self._must_report = self._state, self._must_report and self._must_look
+                report = notices.Report(
+                    self.spec.name, session.reporter, self._reported_state, stamp=self._upkeep.stamp, **news
+                )
+                session.sending.notify(notices.TO_CAPTURE, notices.encode(report))
+
+
+def _pages_of_keys(view: View, batch: Batch, feed: int) -> Generator[list[str], None, None]:
+    """What cannot lead to a key is rejected in the batch."""
+    if not (texts := batch.keys()):
+        return
+    join = view.spec.join[feed - 1] if feed else None
+    as_key = view.query.values_of(join).kind.equated if join else view.query.key_type.canonical
+    values: dict[str, list[Delivery]] = {}
+    for text, deliveries in texts.items():
+        try:
+            values.setdefault(as_key(text), []).extend(deliveries)
+        except ValueError as error:
+            batch.reject(deliveries, f"not a key: {error}")
+    unusable: Rejected = {}
+    yield from view.keys_joined_to(join, list(values), unusable) if join else [list(values)]
+    for value, reason in unusable.items():
+        batch.reject(values[value], reason)

@@ -1,0 +1,1 @@
+"""The back end that needs no broker. Its queues are in memory, and the binlog is their only log."""
