@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from operator import attrgetter
 
 from cdc.binlog.source import Source
 from cdc.capture.broken_feeds import BrokenFeeds
@@ -130,7 +131,7 @@ class CatchUp:
                 return
             self._since = min(missed, key=lambda since: since.place.position)
             try:
-                self._read(self._since.place, max(filter(None, ends)))
+                self._read(self._since.place, max(filter(None, ends), key=attrgetter("position")))
             except Stopped:
                 continue
             except OutageError as outage:
@@ -178,7 +179,7 @@ class CatchUp:
     def _others_wait(self) -> bool:
         return any(feed not in self._members for feed in self._due())
 
-    def _read(self, start: Place, end: Position) -> None:
+    def _read(self, start: Place, end: Place) -> None:
         ledger = self._ledger
         wanted = {each.name for member in self._members for each in ledger.feeders(member)}
         listeners = [each for each in ledger.pipeline.listeners if each.name in wanted]
@@ -189,14 +190,14 @@ class CatchUp:
             if source.server.identity != start.server:
                 raise OutageError("mysql", "A catch-up waits for capture to follow a failover.")
             try:
-                resume_point(source, checkpoint)
+                resume_point(source, checkpoint)  # which says so if the log is gone
                 history = open_history(
                     pipeline, source, open_store(pipeline.settings, source.database.query), checkpoint
                 )
                 # The live reader has reported this range's gaps, counted its rows and sent its dead letters.
                 gaps = Gaps(pipeline, None)
                 with Reader(
-                    pipeline, source, history, checkpoint, gaps, self, end=end, counts_rows=False
+                    pipeline, source, history, checkpoint, gaps, self, end=end.position, counts_rows=False
                 ) as reader:
                     BrokenFeeds(source, history, gaps, reader).contain(pipeline)
                     reader.batch.limit_bodies(self._largest_body, lambda *_: _NOWHERE)
@@ -204,30 +205,26 @@ class CatchUp:
             except FatalError as error:
                 self._pass_over(error, source, end)
 
-    def _follow(self, reader: Reader, end: Position) -> None:
+    def _follow(self, reader: Reader, end: Place) -> None:
         turn_ends = time.monotonic() + _TURN_SECONDS
         while True:
             self.keep_waiting()
             reader.read(timeout=1)
             if progress := reader.progress():
-                self._reach(progress.place, end)
+                self._reach(end if reader.has_ended else progress.place)
             if reader.has_ended or (time.monotonic() > turn_ends and self._others_wait()):
                 return
 
-    def _reach(self, place: Place, end: Position) -> None:
+    def _reach(self, place: Place) -> None:
         assert self._since
-        if place.position > end:
-            # The reader has passed over what lies beyond, so only the position of its place is known.
-            place = Place(end, place.server, None, None, self._since.place.prepared)
         start, self._since = self._since.place.position, Since(place, self._since.committed_at)
         with self._ledger.editing(self._members):
             for member in self._members:
                 member.catch_up(start, self._since)
 
-    def _pass_over(self, error: CdcError, source: Source, end: Position) -> None:
+    def _pass_over(self, error: CdcError, source: Source, end: Place) -> None:
         assert self._since
-        position, failed_at = self._ledger.place, self._since.place.position
-        last = Since(Place(end, position.server, None, None, {}), time.time())
+        failed_at, last = self._since.place.position, Since(end, time.time())
         # Only those whose range begins where the reader stopped: the others may yet be read.
         for member in [
             each for each in self._members if each.missed and each.missed.place.position <= failed_at
@@ -236,7 +233,7 @@ class CatchUp:
                 member.skip_to(_give_up(member, error, source, last, self._gaps) or last)
                 with self._ledger.editing([member]):
                     if member.missed == last:
-                        member.catch_up(end, last)
+                        member.catch_up(end.position, last)
             else:
                 with self._ledger.editing([member]):
                     _give_up(member, error, source, member.missed or last, self._gaps)

@@ -66,7 +66,7 @@ class CatchingUp(Feed):
         """For more of what it has missed."""
 
     @abstractmethod
-    def begin_catch_up(self, place: Place) -> Position | None:
+    def begin_catch_up(self, place: Place) -> Place | None:
         """Where the range that it has missed ends, if that can be read now. Capture is at `place`."""
 
     @abstractmethod
@@ -108,7 +108,7 @@ class ViewFeed(CatchingUp):
         self._feeds = {queue: number for number, queues in enumerate(spec.feed_queues()) for queue in queues}
         self._waiting: dict[_Lane, dict[bytes, Since]] = {}
         self._longest_key = 0
-        self._missed_until: Position | None = None
+        self._missed_until: Place | None = None
         self._backfill: tuple[BackfillRequest, Since] | None = None
         self._backfill_sent: BackfillRequest | None = None
         # The workers that are held up, with their state and when they said so.
@@ -221,12 +221,12 @@ class ViewFeed(CatchingUp):
         self._held_up = since if self._states else None
 
     def mark(self, place: Place) -> None:
-        self._missed_until = self._missed_until or place.position
+        self._missed_until = self._missed_until or place
 
     def has_room(self) -> bool:
         return sum(len(keys) for lane, keys in self._waiting.items() if lane.is_catching_up) < _CATCH_UP_KEYS
 
-    def begin_catch_up(self, place: Place) -> Position | None:
+    def begin_catch_up(self, place: Place) -> Place | None:
         return self._missed_until
 
     def add_missed(self, queue: str, records: list[Record], since: Since) -> None:
@@ -234,7 +234,7 @@ class ViewFeed(CatchingUp):
 
     def catch_up(self, start: Position, reached: Since) -> None:
         if self.missed and start <= self.missed.place.position <= reached.place.position:
-            is_done = self._missed_until and reached.place.position >= self._missed_until
+            is_done = self._missed_until and reached.place.position >= self._missed_until.position
             self.missed = None if is_done else reached
 
     def unfinished(self) -> Since | None:
@@ -294,7 +294,7 @@ class LocalFeed(CatchingUp):
         self._queued: deque[tuple[int, Since, int]] = deque()  # each batch's last tag, start and size
         self._queued_bytes = self._held_bytes = 0
         self._held: list[tuple[list[Record], Since]] | None = None
-        self._held_from: Position | None = None
+        self._held_from: Place | None = None
         self._since_mark = 0  # live records, whatever became of them
         # Counted from `missed`: the records that it has had, and those that the catch-up has come to.
         self._had = self._seen = 0
@@ -326,9 +326,9 @@ class LocalFeed(CatchingUp):
     def has_room(self) -> bool:
         return self._bytes_queued() < _QUEUE_BYTES // 2
 
-    def begin_catch_up(self, place: Place) -> Position | None:
+    def begin_catch_up(self, place: Place) -> Place | None:
         if self._held is None and not self._since_mark:
-            self._held, self._held_from, self._held_bytes = [], place.position, 0
+            self._held, self._held_from, self._held_bytes = [], place, 0
         self._seen = 0
         return self._held_from
 
@@ -340,7 +340,7 @@ class LocalFeed(CatchingUp):
             self._put(new, Since(self.missed.place, since.committed_at))
 
     def catch_up(self, start: Position, reached: Since) -> None:
-        if self._held is not None and self._held_from and reached.place.position >= self._held_from:
+        if self._held is not None and self._held_from and reached.place.position >= self._held_from.position:
             for records, since in self._held:
                 self._put(records, since)
             self.missed = self._held = self._held_from = None

@@ -87,7 +87,8 @@ class Ledger:
         """Once the feeds are as the checkpoint has them, and the reader has handed over its first records."""
         for transport in [self.local, *[control] * (not isinstance(control, Local))] if self.views else ():
             transport.listen(notices.TO_CAPTURE, self._on_notice)
-        self._tell(self.views)  # here it may wait for the broker, to declare the topic
+        if self.views:
+            self._tell(notices.Recheck([]))  # the first notice waits for the broker, which no later one may
         with self.editing(self.feeds.values()):
             self._is_open = True
         self._board.replace(self.place, self._progress)
@@ -174,11 +175,12 @@ class Ledger:
 
     def announce(self, views: Iterable[str]) -> None:
         with self._lock:
-            progress = {name: self._progress[name] for name in views if name in self.views}
-            self._tell(progress, notices.Positions(self.place, progress))
+            if progress := {name: self._progress[name] for name in views if name in self.views}:
+                self._tell(notices.Positions(self.place, progress))
 
     def recheck(self, views: list[str]) -> None:
-        self._tell(views, notices.Recheck(views))
+        if views:
+            self._tell(notices.Recheck(views))
 
     def _routes(self, kind: str, name: str) -> list[Route]:
         if kind == "queue":
@@ -237,13 +239,11 @@ class Ledger:
         metrics.CONFIRMED.inc(number - self._confirmed)
         self._confirmed = number
 
-    def _tell(self, views: Iterable[str], notice: notices.Notice | None = None) -> None:
-        body = notices.encode(notice)
-        if views:
-            self.local.notify(notices.TO_ALL, body)
-            if not isinstance(self._transport, Local):
-                with suppress(TransportError):
-                    self._transport.notify(notices.TO_ALL, body)
+    def _tell(self, notice: notices.Notice) -> None:
+        self.local.notify(notices.TO_ALL, body := notices.encode(notice))
+        if not isinstance(self._transport, Local):
+            with suppress(TransportError):
+                self._transport.notify(notices.TO_ALL, body)
 
     def _on_notice(self, body: bytes) -> None:
         notice = notices.decode(body)

@@ -64,6 +64,7 @@ class LiveView:
             queue: number for number, queues in enumerate(self.spec.feed_queues()) for queue in queues
         }
         self._session: Session | None = None
+        self._locking: Session | None = None  # a lock goes with its connection
         self._subscribed: tuple[Session, Subscription] | None = None
         self._has_subscribed = self._has_looked = False
         self._must_look = self._must_report = True
@@ -141,8 +142,8 @@ class LiveView:
             return self._subscribed[1]
         # All that was taken before comes again.
         self._batch, self._requests, self._fan_outs = None, [], deque()
-        if self._subscribed:
-            self._subscribed = self._upkeep.owed = None  # the lock went with the connection
+        if session is not self._locking:
+            self._locking, self._subscribed, self._upkeep.owed = session, None, None
         topology, queues = session.taking.topology, self.spec.input_queues()
         is_new = not self._has_subscribed and topology.backlog(self.spec.repair_queue()) is None
         if (missing := topology.declare(queues)) and not is_new:
@@ -258,10 +259,10 @@ class LiveView:
             self._report(dead_keys=dead, revived_keys=revived)
 
     def _make_pass(self) -> bool:
-        subscribed, dead_before, rejected = self._subscribed, set(self._dead_keys), set[str]()
+        locking, dead_before, rejected = self._locking, set(self._dead_keys), set[str]()
 
         def on_step(refused: Rejected) -> None:
-            if not self._session or not subscribed or self._session is not subscribed[0]:
+            if self._session is not locking:
                 raise TransportError("The backfill waits for its lock, which went with the connection.")
             self._note_fates(refused)
             rejected.update(dead_before.intersection(refused))
