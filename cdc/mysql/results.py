@@ -130,11 +130,15 @@ class _Reading(MySQLResult):
                 raise OverrunError
 
 
+def unpadded(number: bytes) -> bytes:
+    return _PADDING.sub(b" ", b" " + number)[1:]
+
+
 def _without_zerofill(column: ResultColumn) -> ResultColumn:
     # Not by the ZEROFILL flag, which an expression over such a column may lack.
     if column.type not in _NUMBER_TYPES or not _PADDING.search(b" " + b" ".join(filter(None, column.raw))):
         return column
-    return column._replace(raw=column.mapped(lambda digits: _PADDING.sub(b" ", b" " + digits)[1:]))
+    return column._replace(raw=column.mapped(unpadded))
 
 
 def _values(rows: bytes, count: int) -> tuple[list[Any], list[int]]:

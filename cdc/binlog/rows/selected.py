@@ -10,16 +10,17 @@ from typing import Any
 from cdc.binlog.rows.numbers import shortest_float
 from cdc.binlog.table_schema import Column, Value
 from cdc.mysql.database import quote_name
+from cdc.mysql.results import unpadded
 
 _CONVERSIONS: dict[str, Callable[[Any], Value]] = {
     **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint", "year"), int),
     "bit": int.from_bytes,
     "float": lambda text: shortest_float(float(text)),
-    "double": float,
+    "double": lambda text: float(unpadded(text.encode())),
 }
 _EXPRESSIONS = {
     # Alone, a FLOAT is printed with six digits. Adding zero would lose the sign of a negative zero.
-    **dict.fromkeys(("float", "double"), "{} * 1e0"),  # which also drops ZEROFILL
+    "float": "{} * 1e0",
     # PyMySQL would take a VECTOR for ASCII text.
     "vector": "CAST({} AS BINARY)",
 }
