@@ -219,7 +219,8 @@ def test_the_server_limits_a_query_too_and_keeps_a_lower_limit_of_its_own(
     server = mysql_flavor(flavor)
     catalogue().declare_view(CACHED)
     project.use(mysql=server)
-    assert float(open_view().query.database.value(f"SELECT @@{variable}")) == usual
+    with open_view() as view:  # views share their connections while any is open
+        assert float(view.query.database.value(f"SELECT @@{variable}")) == usual
     cleanup.callback(server.execute, f"SET GLOBAL {variable} = 0")
     server.execute(f"SET GLOBAL {variable} = {lower}")
     assert float(open_view().query.database.value(f"SELECT @@{variable}")) == lower

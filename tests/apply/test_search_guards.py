@@ -140,7 +140,7 @@ def test_a_search_that_misses_a_shard_is_an_outage(indexed, open_view, search, i
     wait_until(lambda: search.get(f"/{index}/_count").json().get("_shards", {}).get("successful") == 1)
     shop.declare("name")
     target = open_view().target
-    for act in (lambda: list(target.stored_keys()), target.is_empty):
+    for act in (lambda: list(target.stored_keys()), lambda: target.loss_on_sight(is_first=True)):
         with pytest.raises(OutageError, match="1 of 2 shards"):
             act()
     with pytest.raises(OutageError):
