@@ -1,5 +1,7 @@
 """The day of the shop. The shop only writes to MySQL; each effect elsewhere is cdc's."""
 
+import json
+import re
 import shlex
 import signal
 import sys
@@ -16,6 +18,14 @@ AD = "changgou_business.tb_ad"
 SPU = "changgou_goods.tb_spu"
 SKU = "changgou_goods.tb_sku"
 _EDGE_POSITION = "web_banner"
+_BOOK_VIEW = """\
+[view.books]
+table = "library.book"
+key = "id"
+redis = "book:{id}"
+shape = "row"
+query = "SELECT title, copies FROM library.book WHERE id = :id"
+"""
 
 
 def publish_ad(stage: Stage, ad_id: int, position: str, url: str, image: str) -> None:
@@ -33,7 +43,14 @@ def _add_skus(stage: Stage, names: dict[str, str]) -> None:
 def open_the_shop(stage: Stage) -> None:
     stage.tell.scene("Start cdc with the shop's listeners and views")
     stage.cdc("init")
-    stage.write_settings()
+    settings = stage.settings(
+        "demo",
+        mysql=stage.mysql,
+        rabbitmq=stage.rabbitmq,
+        redis=stage.redis_server,
+        elasticsearch=stage.opensearch,
+    )
+    (stage.folder / "cdc.toml").write_text(settings, encoding="utf-8")
     stage.tell.say("(cdc.toml now gets the addresses above)", "dim")
     stage.start_daemon()
 
@@ -158,6 +175,30 @@ def _expect_on_both(stage: Stage, image: str) -> None:
         stage.tell.expect(url, read, ads)
 
 
+def read_your_own_write(stage: Stage) -> None:
+    stage.tell.scene("Next door, a library has only MySQL and Redis. It needs no broker.")
+    stage.sql("CREATE DATABASE library")
+    stage.sql("CREATE TABLE library.book (id INT PRIMARY KEY, title VARCHAR(200), copies INT)")
+    stage.sql("INSERT INTO library.book VALUES (1, 'Moby-Dick', 3)")
+    library = stage.another_project("library")
+    library.write("cdc.toml", library.settings("library", mysql=stage.mysql, redis=stage.redis_server))
+    library.write("listeners/books.toml", _BOOK_VIEW)
+    library.start_daemon()
+    library.cdc("wait")  # or the first backfill could bring the write below
+
+    stage.tell.scene("A book is lent. After `cdc wait`, the very first read shows it.")
+    stage.sql("UPDATE library.book SET copies = 2 WHERE id = 1")
+    library.cdc("wait", "books")
+    stage.tell.expect(
+        "Redis book:1, read once",
+        lambda: json.loads(stage.redis.get("book:1") or "null"),
+        {"title": "Moby-Dick", "copies": 2},
+        once=True,
+    )
+    row = re.search(r"^books +(\w+)", library.cdc("status"), re.MULTILINE)
+    stage.tell.expect("the view books", lambda: row and row[1], "fresh", once=True)
+
+
 SCENES = (
     open_the_shop,
     manage_an_ad,
@@ -166,6 +207,7 @@ SCENES = (
     replay_the_past,
     serve_from_the_edge,
     close_the_day,
+    read_your_own_write,
 )
 
 

@@ -1,5 +1,6 @@
 """The demo's servers, project folder and daemon, and the telling of what they do."""
 
+import copy
 import json
 import os
 import shlex
@@ -9,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from textwrap import dedent, indent
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import httpx
 import redis
@@ -46,11 +47,11 @@ class Narrator:
     def done(self, text: str) -> None:
         self.console.print(Text.assemble(("   ✓ ", "bold green"), text))
 
-    def expect(self, subject: str, read: Callable[[], object], wanted: object) -> None:
-        """Waits until `read` gives `wanted`, and shows what it read."""
+    def expect(self, subject: str, read: Callable[[], object], wanted: object, *, once: bool = False) -> None:
+        """Waits until `read` gives `wanted`, and shows what it read. With `once`, the first read must."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (found := read()) != wanted:
-            if time.monotonic() > deadline:
+            if once or time.monotonic() > deadline:
                 raise CdcError(f"The demo failed. {subject}: found {_shown(found)}, not {_shown(wanted)}.")
             time.sleep(0.05)
         self.checks += 1
@@ -98,29 +99,41 @@ class Stage:
         self.tell.done(f"{name:<11}{server.host}:{server.port}")
         return server
 
-    def write_settings(self) -> None:
-        servers: dict[str, Server] = {"mysql": self.mysql, "rabbitmq": self.rabbitmq}
-        servers |= {"redis": self.redis_server, "elasticsearch": self.opensearch}
-        sections = [f'[{name}]\nurl = "{server.url}"\n' for name, server in servers.items()]
-        text = "\n".join(['name = "demo"\n', *sections, f'[http]\nlisten = "{self.listen}"\n'])
-        (self.folder / "cdc.toml").write_text(text)
+    def another_project(self, name: str) -> Self:
+        """On the same servers, with a folder, a port and a daemon of its own."""
+        other = copy.copy(self)
+        other.folder, other.listen = self.folder / name, f"127.0.0.1:{free_port()}"
+        self.tell.action("$", f"mkdir -p {name}/listeners && cd {name}")
+        (other.folder / "listeners").mkdir(parents=True)
+        return other
+
+    def settings(self, name: str, **servers: Server) -> str:
+        sections = [f'[{section}]\nurl = "{server.url}"\n' for section, server in servers.items()]
+        return "\n".join([f'name = "{name}"\n', *sections, f'[http]\nlisten = "{self.listen}"\n'])
+
+    def write(self, name: str, text: str) -> None:
+        self.tell.action("$", f"cat > {name}")
+        self.tell.say(text, "dim")
+        (self.folder / name).write_text(text, encoding="utf-8")
 
     def sql(self, statement: str) -> None:
         self.tell.action("mysql>", statement)
         self.mysql.execute(statement)
 
-    def cdc(self, *arguments: str, exit_code: int = 0) -> None:
+    def cdc(self, *arguments: str, exit_code: int = 0) -> str:
         """Runs a command and shows its output."""
         self.tell.action("$", shlex.join(["cdc", *arguments]))
         result = subprocess.run(
             [*_CDC, *arguments], cwd=self.folder, env=self._environment, capture_output=True, text=True
         )
-        self.tell.say(result.stdout, "dim")
+        if result.stdout:
+            self.tell.say(result.stdout, "dim")
         if result.returncode != exit_code:
             raise CdcError(
                 f"The demo failed. cdc {arguments[0]} exited with {result.returncode}, not {exit_code}.\n"
                 + result.stderr
             )
+        return result.stdout
 
     def start_daemon(self) -> None:
         self.tell.action("$", "cdc run &")
