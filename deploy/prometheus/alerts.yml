@@ -17,6 +17,12 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Capture is {{ $value | humanizeDuration }} behind MySQL."}
+      - alert: CdcViewLagging
+        # A view is behind throughout a backfill. Raise `for` if yours take longer.
+        expr: cdc_view_lag_seconds > 60
+        for: 15m
+        labels: {severity: critical}
+        annotations: {summary: "The view {{ $labels.view }} is {{ $value | humanizeDuration }} behind MySQL."}
       - alert: CdcWaiting
         expr: cdc_part_state{state="waiting"} == 1
         for: 5m
@@ -28,7 +34,8 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.part }} on {{ $labels.instance }} has failed, and is falling behind."}
       - alert: CdcBlind
-        expr: cdc_measured == 0
+        # MySQL first: with no broker, "rabbitmq" stands for dead letters in the state, which may be in MySQL.
+        expr: cdc_measured{server="mysql"} == 0 or on (job, instance) cdc_measured == 0
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} gets no figures from {{ $labels.server }}."}
