@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -13,7 +12,7 @@ import redis
 from cdc.sandbox.packages import install
 from tests.docs.pages import blocks
 from tests.support.project import REPOSITORY
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for_value
 
 
 def test_the_walk_through_gives_what_the_page_shows(
@@ -33,26 +32,34 @@ def test_the_walk_through_gives_what_the_page_shows(
     folders = [Path(sys.executable).parent, install("redis") / "bin", os.environ["PATH"]]
     environment = project.environment({"PATH": os.pathsep.join(map(str, folders)), "no_proxy": "*"})
 
-    def shows(command, expected):
+    def assert_shows(command, expected):
         result = subprocess.run(
             command, shell=True, cwd=project.path, env=environment, capture_output=True, text=True
         )
         pattern = re.escape(expected.strip()).replace(re.escape("..."), ".*")
         assert re.fullmatch(pattern, result.stdout.strip(), re.DOTALL), result.stdout + result.stderr
-        return result.returncode == 0
+        assert result.returncode == 0, result.stdout + result.stderr
 
-    commands = []
+    commands, files, daemon, sections_by_start = [], {}, None, []
     for language, text in blocks(REPOSITORY / "docs/getting-started.md"):
         text = re.sub("|".join(map(re.escape, addresses)), lambda found: addresses[found[0]], text)
         if language == "sql":
             mysql.execute(text)
         elif language == "toml":
-            project.write(text.splitlines()[0].removeprefix("# "), text)
+            name, addition = re.match(r"# (\S+)( \(add at the end\))?\n", text).groups()
+            files[name] = files[name] + text if addition else text
+            project.write(name, files[name])
         elif language == "console":
             for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
                 commands.append(command)
                 if command == "cdc run":
-                    project.start()
+                    if daemon:
+                        daemon.stop()
+                    daemon = project.start()
+                    sections_by_start.append(re.findall(r"^\[(\w+)\]", files["cdc.toml"], re.MULTILINE))
                 else:
-                    wait_until(partial(shows, command, expected))
-    assert {"cdc check", "cdc run", "cdc verify"} <= set(commands)
+                    assert_shows(command, expected)  # once: the page relies on `cdc wait`
+    assert {"cdc check", "cdc wait", "cdc verify"} <= set(commands)
+    first = ["mysql", "redis", "http"]
+    assert sections_by_start == [first, [*first, "elasticsearch"], [*first, "elasticsearch", "rabbitmq"]]
+    wait_for_value(lambda: broker.depth("price_changes"), 1)
