@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, TypeAlias
 from wsgiref.types import StartResponse, WSGIEnvironment
@@ -40,12 +41,21 @@ _PAGE_FILES = {
 }
 
 
+@dataclass
+class _Routes:
+    """Their connections outlast a reload for as long as a request uses them."""
+
+    app: App
+    resources: ExitStack
+    users: int = 1  # the port itself, and each request
+
+
 class HttpPort:
     def __init__(self, monitor: Monitor, board: Board, applies: bool) -> None:
         self._board, self._threads = board, _Threads()
         self._monitor, self._applies = monitor, applies
-        self._app: App | None = None
-        self._resources = ExitStack()
+        self._routes: _Routes | None = None
+        self._swapping = threading.Lock()
 
     def serve(self, pipeline: Pipeline) -> None:
         """Answer for this pipeline from now on. If that fails, the one before it stays."""
@@ -60,18 +70,32 @@ class HttpPort:
             app.add_route("/wait", resources.enter_context(closing(wait)))
             if self._applies:
                 backends.add_routes(app, pipeline, resources)
-            was_open, self._app = self._app is not None, app
-            if not was_open:
-                self._listen(pipeline.settings.http.listen)
-            replaced, self._resources = self._resources, resources.pop_all()
-        replaced.close()
+            with self._swapping:
+                if not (replaced := self._routes):
+                    self._listen(pipeline.settings.http.listen)
+                self._routes = _Routes(app, resources.pop_all())
+        if replaced:
+            self._let_go(replaced)
 
     def close(self) -> None:
-        self._resources.close()
+        if self._routes:
+            self._let_go(self._routes)
 
     def _answer(self, environment: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        assert self._app
-        return self._app(environment, start)
+        with self._swapping:
+            routes = self._routes
+            assert routes
+            routes.users += 1
+        try:
+            return routes.app(environment, start)
+        finally:
+            self._let_go(routes)
+
+    def _let_go(self, routes: _Routes) -> None:
+        with self._swapping:
+            routes.users = users = routes.users - 1
+        if not users:
+            routes.resources.close()
 
     def _listen(self, address: Address) -> None:
         try:
