@@ -14,7 +14,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from cdc.config.declarations import ConsumerSpec
-from cdc.freshness.notices import KEYS_TYPE, MOST_DEAD_KEYS, KeyBatch, Report
+from cdc.freshness.notices import KEYS_TYPE, MOST_DEAD_KEYS, MOST_STAMPS, KeyBatch, Report
 from cdc.mysql.position import Position
 from cdc.record import Delivery, Destination, Record, short_id
 from cdc.state.checkpoint import Place, Progress
@@ -114,6 +114,7 @@ class ViewFeed(CatchingUp):
         # The workers that are held up, with their state and when they said so.
         self._states = {} if stored.state in ("working", "stopped") else {"": (stored.state, float("-inf"))}
         self._held_up: Since | None = None
+        self._issued = deque[int](maxlen=MOST_STAMPS)
         self._ids = map(f"keys/{secrets.token_hex(6)}/{{}}".format, count())
 
     @property
@@ -179,6 +180,12 @@ class ViewFeed(CatchingUp):
     def note(self, report: Report, now: Since) -> None:
         self._note_state(report, now)
         self.stamp = max(self.stamp, report.stamp)
+        if not self.is_local:
+            # A worker that knew of none of the lost writes goes on counting, and soon hides the evidence.
+            if any(stamp in self._issued for stamp in report.issued):
+                self.ask_for(BackfillRequest("it was restored from an older copy", True), now)
+                self._issued.clear()
+            self._issued += report.issued
         for key in report.revived_keys:
             self.dead_keys.pop(key, None)
         self.dead_keys |= dict.fromkeys(report.dead_keys[: MOST_DEAD_KEYS - len(self.dead_keys)])

@@ -36,6 +36,7 @@ class QueueWatch:
         self._ledger, self._topology, self._gaps, self._holding = ledger, control.topology, gaps, holding
         self._control, self._publishers = control, (window, ledger.publisher)
         self._sent_at_last_look = [0, 0]
+        self._announced: dict[str, int] = {}
         self._doubts: dict[tuple[str, str], _Doubt] = {}
 
     def look(self) -> None:
@@ -54,7 +55,11 @@ class QueueWatch:
                 self._look_at_view(feed, earlier)
         with ledger.editing():
             unheard = [name for name, feed in ledger.views.items() if feed.is_unheard]
+            stamps = {name: feed.stamp for name, feed in ledger.views.items() if not feed.is_local}
         ledger.recheck(unheard)
+        # The worker that knows a stamp may die, and the others must still see that a target has gone back.
+        ledger.announce([name for name, _ in stamps.items() - self._announced.items()])
+        self._announced = stamps
 
     def _look_at_consumer(self, feed: BrokerFeed, is_confirmed: bool) -> None:
         records, consumers = self._backlog(feed.spec.private_queue())

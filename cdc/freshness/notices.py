@@ -12,6 +12,7 @@ from cdc.state.checkpoint import Place, Progress
 TO_CAPTURE, TO_ALL = "capture", "apply"  # topics. No view may have these names.
 KEYS_TYPE = "application/vnd.cdc.keys+msgpack"
 MOST_DEAD_KEYS = 100  # that are shown beside a position
+MOST_STAMPS = 32  # of the latest, that are kept to find a repeat
 _KEYS_FORMAT = 1
 
 
@@ -43,6 +44,7 @@ class Report(msgspec.Struct, tag=True, omit_defaults=True):
     finished: dict[str, list[str]] = {}  # the ids of records, by queue
     is_holding: bool = False  # records that take a while, and are not lost
     stamp: int = 0
+    issued: list[int] = []  # the stamps that its own writes got
     dead_keys: list[str] = []
     revived_keys: list[str] = []
 

@@ -20,7 +20,7 @@ from cdc.apply.files.page import page_of
 from cdc.apply.files.spec import FileViewSpec
 from cdc.apply.views.paging import paged
 from cdc.apply.views.query_result import QueryResult
-from cdc.apply.views.target import Claim, Entry, Memo, Outcome, Read, Rejected, Target, key_by_key
+from cdc.apply.views.target import STAMP_LEAP, Claim, Entry, Memo, Outcome, Read, Rejected, Target, key_by_key
 from cdc.atomic_file import replace_file, sync_folder, unwritable_part
 from cdc.errors import OutageError
 from cdc.transport.backfills import BackfillRequest
@@ -119,7 +119,8 @@ class FileTarget(Target):
     def advance_stamp(self, known: int, *, force: bool = False) -> int:
         with self._locked():
             if not 0 < (stamp := self.stamp()) < known or force:
-                self._write(self._stamp, b"%d" % (stamp := max(stamp, known) + 1))
+                stamp = max(stamp, known) + (STAMP_LEAP if force or not stamp else 1)
+                self._write(self._stamp, b"%d" % stamp)
             return stamp
 
     def is_marked_by_another(self) -> bool:

@@ -15,6 +15,7 @@ from cdc.apply.views.query import ViewQuery
 from cdc.apply.views.query_result import QueryResult, json_cells, json_objects, plain_texts
 from cdc.apply.views.spec import views_of
 from cdc.apply.views.target import (
+    STAMP_LEAP,
     Claim,
     Entry,
     InvalidEntryError,
@@ -46,10 +47,10 @@ for _, name in ipairs(KEYS) do
 end
 return found"""
 
-_ADVANCE_STAMP = """
+_ADVANCE_STAMP = f"""
 local stamp, known = tonumber(redis.call('GET', KEYS[1]) or 0), tonumber(ARGV[1])
 if stamp == 0 or stamp >= known or ARGV[2] == '1' then
-  stamp = math.max(stamp, known) + 1
+  stamp = math.max(stamp, known) + ((stamp == 0 or ARGV[2] == '1') and {STAMP_LEAP} or 1)
   redis.call('SET', KEYS[1], stamp)
 end
 return stamp"""
@@ -143,6 +144,8 @@ class RedisTarget(Target):
         present = [key for key, ends in self._ends(keys).items() if not self._is_nothing(ends)]
         signed = dict.fromkeys(present, False) | dict.fromkeys(self._signed(present), True)
         unsigned = [key for key, is_ours in signed.items() if not is_ours]
+        for key in set(unsigned) - self._ends(unsigned).keys():  # deleted meanwhile, with its signature
+            del signed[key]
         if unsigned and self.holds_json and any(self.client.get(self._old_marks())):
             fields = self._fields()
             for start in range(0, len(unsigned), _VALUES_AT_ONCE):

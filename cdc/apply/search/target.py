@@ -305,6 +305,14 @@ class SearchTarget(Target):
     def identity(self) -> str:
         return self.index.uuid if self.index else ""
 
+    def stamp(self) -> int:
+        """Lower for another's index that is new to the view, as one is that a late write has made."""
+        index = self.index
+        is_new = (
+            index and not index.is_ours and not ((memo := index.memo) and (memo.is_fed or memo.backfill_id))
+        )
+        return 1 if is_new else 2 if index else 0
+
     def make_visible(self) -> None:
         self.client.refresh(self.spec.index)
 

@@ -224,9 +224,6 @@ class LiveView:
             self._refresh(view, page)
         reach("applied", len(taken.deliveries))
         self._outlet().dead_letter(batch.dead)
-        if not self._upkeep.note_write(view.target):
-            self._upkeep.is_whole = False
-            self.look_soon()
         self._finish(taken)
         return True
 
@@ -240,7 +237,11 @@ class LiveView:
         return [delivery]
 
     def _refresh(self, view: View, keys: list[str]) -> None:
+        self._upkeep.prepare_to_write(view.target)
         rejected = view.refresh(keys)
+        if not self._upkeep.note_write(view.target):
+            self._upkeep.is_whole = False
+            self.look_soon()
         self._note_fates(rejected, self._dead_keys.intersection(keys))
         metrics.KEYS.labels(self.spec.name).inc(len(keys))
 
@@ -311,6 +312,8 @@ class LiveView:
     def _state(self) -> str:
         if outage := self._outage:
             return "failed" if isinstance(outage, WorkerFailedError) else "waiting"
+        if not self._has_looked:
+            return "waiting"
         return "working" if self._upkeep.is_whole else "backfilling"
 
     def _show_state(self) -> None:
@@ -323,9 +326,11 @@ class LiveView:
             self._report()
 
     def _report(self, **news: Any) -> None:
-        if (session := self._session) and (self._has_looked or self._outage):
+        if (session := self._session) and (self._has_looked or self._outage or news.get("is_holding")):
             with self._reporting, suppress(OutageError):  # the scheduler finds that the connection has failed
                 self._reported_state, self._must_report = self._state, self._must_report and self._must_look
+                issued = self._upkeep.issued
+                news["issued"] = [issued.popleft() for _ in range(len(issued))]
                 report = notices.Report(
                     self.spec.name, session.reporter, self._reported_state, stamp=self._upkeep.stamp, **news
                 )

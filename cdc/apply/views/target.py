@@ -22,6 +22,7 @@ Read = Callable[[Render], Mapping[str, Entry]]
 
 
 _FORMAT = 1  # of claims and memos
+STAMP_LEAP = 1_000_000
 
 
 class _Stored(msgspec.Struct, frozen=True, kw_only=True):
@@ -181,7 +182,10 @@ class Target(ABC):
         return 0
 
     def advance_stamp(self, known: int, *, force: bool = False) -> int:
-        """Raise it past `known`, and return it. One that is lower stays as evidence, unless forced."""
+        """Raise it past `known`, and return it. One that is lower stays as evidence, unless forced.
+
+        If it is forced or missing it rises by `STAMP_LEAP`, past those that other workers have been given.
+        """
         return 0
 
     def make_visible(self) -> None:  # noqa: B027

@@ -6,7 +6,7 @@ mark and cleared after the pass, so whoever reads both knows whether the target 
 
 import secrets
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import reduce
 
@@ -16,18 +16,20 @@ from cdc.apply import metrics
 from cdc.apply.views.backfill import backfill, left_alone
 from cdc.apply.views.target import Memo, Rejected, Target
 from cdc.apply.views.view import FATES, View
+from cdc.freshness.notices import MOST_STAMPS
 from cdc.logs import log
 from cdc.transport.backfills import FIRST_START, BackfillRequest
 from cdc.transport.base import Locks
 
 _LOST_PLACE = BackfillRequest("capture has lost its place, or has only now begun to feed it", True)
+_QUICKEST_RESTORE_SECONDS = 0.02  # from the making of a copy until it is back
 
 
 def losses(target: Target, memo: Memo | None, known_stamp: int) -> list[BackfillRequest]:
     """Call it just after `target.memo()`."""
     found = [loss] if (loss := target.loss()) else []
     if (memo and memo.identity != target.identity()) or 0 < target.stamp() < known_stamp:
-        found.append(BackfillRequest("it was restored from an older copy", True))
+        found.append(BackfillRequest("it was replaced, or restored from an older copy", True))
     return found
 
 
@@ -44,9 +46,12 @@ class Upkeep:
         self.is_whole = True  # as of the last look
         self.is_fed = False  # capture says that its first start for the view is over
         self.stamp = 0  # the highest that is known to have been in the target
+        self.issued = deque[int](maxlen=MOST_STAMPS)  # that this worker has put there, and not yet reported
+        self._stamped_at = float("-inf")
         self.owed: Memo | None = None  # this worker holds the lock, and must make that pass
         self._view, self._lock = view, f"{view.spec.name}.backfill"
         self._identity: str | None = None
+        self._was_fed = False
         # What only this worker knows of, with the last backfill at the time. A later one serves it too.
         self._wanted: list[BackfillRequest] = []
         self._wanted_after: str | None = None
@@ -61,11 +66,18 @@ class Upkeep:
     def ask_for(self, request: BackfillRequest) -> None:
         self._unseen.append(request)
 
+    def prepare_to_write(self, target: Target) -> None:
+        """Else a copy with the present stamp could come back between the write and the next stamp."""
+        if time.monotonic() - self._stamped_at > _QUICKEST_RESTORE_SECONDS:
+            self.note_write(target)
+
     def note_write(self, target: Target) -> bool:
         """False if the target is older than it was."""
-        known = self.stamp
+        known, self._stamped_at = self.stamp, time.monotonic()
         stamp = target.advance_stamp(known)
         self.stamp = max(self.stamp, stamp)
+        if stamp > known:
+            self.issued.append(stamp)
         return not 0 < stamp < known
 
     def look(self, locks: Locks, requests: list[BackfillRequest]) -> bool:
@@ -101,6 +113,7 @@ class Upkeep:
                 log.info("filling", view=name, reasons=[memo.backfill.reason])
                 self._begun_id, self._done_up_to, self._counts = memo.backfill_id, None, Counter()
             for step in backfill(view, remove_extras=removes_extras, after=self._done_up_to):
+                self.note_write(view.target)
                 on_step(step.rejected)
                 self._done_up_to = step.resume_after
                 self._counts += step.counts
@@ -114,9 +127,12 @@ class Upkeep:
         return True
 
     def _inspect(self) -> tuple[Memo | None, list[BackfillRequest]]:
+        # First, so that capture's word that it is fed never counts without the stamp that came with it.
+        self._was_fed = self.is_fed
         target, known_stamp = self._view.target, self.stamp
         memo = target.memo()
         found = losses(target, memo, known_stamp)
+        self.stamp = max(target.stamp(), self.stamp)
         if (last := memo.backfill_id if memo else None) != self._wanted_after:
             self._wanted_after, self._wanted = last, self._wanted if last is None else []
         if self._identity != (identity := target.identity()):
@@ -136,7 +152,7 @@ class Upkeep:
         reasons = found + [request for request in requests if request != FIRST_START]
         if FIRST_START in requests and (memo.is_fed or not memo.is_adopted):
             reasons.append(_LOST_PLACE if memo.is_fed else FIRST_START)
-        is_fed = memo.is_fed or self.is_fed or FIRST_START in requests
+        is_fed = memo.is_fed or self._was_fed or FIRST_START in requests
         memo = replace(memo, identity=target.identity(), is_fed=is_fed)
         if memo.backfill and memo.backfill_id == self._done_id:
             memo = replace(memo, backfill=None)
