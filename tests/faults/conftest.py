@@ -1,6 +1,6 @@
 import pytest
 
-from tests.apply.conftest import index, search  # noqa: F401
+from tests.apply.conftest import index, open_view, search  # noqa: F401
 from tests.faults.numbers import Numbers
 from tests.freshness.conftest import broker_library, local_library, new_library  # noqa: F401
 

@@ -23,7 +23,6 @@ INSERT INTO shelf VALUES (0, 0)
 ENTRY = "SELECT {columns} FROM {database}.item i JOIN {database}.shelf s ON s.id = i.shelf_id"
 ITEMS_EACH, STREAM_START, STREAM_ROWS = 8, 1_000_000, 40
 STREAM_ENTRY = {"version": 0, "label": 0}
-MOST_STREAM_READ = 2000
 
 
 def connect(mysql, database):
@@ -56,10 +55,10 @@ def differences(expected, found):
     }
 
 
-def stream_differences(found, first, committed, begun):
-    """Steps up to `committed` must show, and those up to `begun` may. `found` is from the step `first` on."""
-    wrong = {}
-    for step in range(first, committed + 1):
+def stream_differences(found, committed, begun):
+    """Steps up to `committed` must show, and those up to `begun` may."""
+    wrong, read = {}, {id - STREAM_START for id in found if STREAM_START < id <= STREAM_START + committed}
+    for step in sorted(read.union(range(max(committed - STREAM_ROWS, 0) + 1, committed + 1))):
         entry = found.get(STREAM_START + step)
         if step + STREAM_ROWS <= committed:
             allowed = [None]
@@ -110,7 +109,8 @@ class Writer:
         self._stream, self._ask, self._choice = stream, ask, choice
         self._items = range(100 * number, 100 * number + ITEMS_EACH)
         self._shelves = self._items[:2]
-        self._connection, self._version, self._stream_from = None, 0, 1
+        self._connection = self._judged_era = None
+        self._version, self._stream_from = 0, 1
         mysql.execute(
             f"USE {database}; INSERT INTO shelf VALUES ({self._items[0]}, 0), ({self._items[1]}, 0)"
         )
@@ -139,10 +139,10 @@ class Writer:
         era, committed, asked_at = self._target.era(), self._stream.committed, time.monotonic()
         if not (asked := self._ask(self.view, self._choice)):
             return False
-        first = max(self._stream_from, committed - MOST_STREAM_READ)
-        ids = [*self._items, *range(STREAM_START + first, STREAM_START + committed + 1)]
+        ids = [*self._items, *range(STREAM_START + self._stream_from, STREAM_START + committed + 1)]
         try:
-            found = self._target.read(self.view, ids)
+            # A restore can bring back any entry, however long ago its deletion was seen.
+            found = self._target.read(self.view, ids if era == self._judged_era else None)
         except (redis.RedisError, httpx.HTTPError):
             if self._target.era() == era:
                 raise
@@ -150,9 +150,10 @@ class Writer:
         if self._target.era() != era:
             return False
         wrong = differences(expected, {id: found[id] for id in self._items if id in found})
-        if wrong := wrong | stream_differences(found, first, committed, self._stream.begun):
+        if wrong := wrong | stream_differences(found, committed, self._stream.begun):
             self.early.append(Early(self.view, write, asked, time.strftime("%X", time.gmtime()), wrong))
         self._stream_from, self.last_asked_at = max(committed - STREAM_ROWS, 1), asked_at
+        self._judged_era = era
         self.rounds.append((write, asked))
         return True
 

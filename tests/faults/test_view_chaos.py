@@ -60,7 +60,7 @@ def test_the_checker_catches_a_wait_that_returns_early(new_chaos):
 def test_the_checker_allows_a_later_commit_and_no_earlier_one():
     def wrong_when_at(step):
         found = {STREAM_START + each: STREAM_ENTRY for each in range(step - STREAM_ROWS + 1, step + 1)}
-        return [id - STREAM_START for id in stream_differences(found, 1, committed=100, begun=102)]
+        return [id - STREAM_START for id in stream_differences(found, committed=100, begun=102)]
 
     oldest = 100 - STREAM_ROWS
     assert list(map(wrong_when_at, range(99, 104))) == [[oldest, 100], [], [], [], [oldest + 3]]

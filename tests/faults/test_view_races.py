@@ -2,7 +2,13 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import pytest
+
+from cdc.apply.views.target import Memo
+from cdc.errors import OutageError
+from tests.freshness.library import Library
 from tests.support.waiting import wait_for_value, wait_until
 
 
@@ -130,3 +136,33 @@ def test_what_a_worker_holds_before_its_first_look_is_no_gap(broker_library):
     pause.unlink()
     library.wait()
     assert "Gap" not in capture.log
+
+
+def test_what_was_written_under_a_claim_that_is_lost_is_still_the_views_own(
+    local_library, opensearch, search, index
+):
+    library = local_library
+    library.project.use(elasticsearch=opensearch)
+    library.declare_view(place=f'index = "{index}"')
+    daemon = library.start()
+    written = search.get(f"/{index}/_doc/1").json()
+    library.sql("DELETE FROM book WHERE id = 1")
+    library.wait()
+    daemon.freeze()
+    search.delete(f"/{index}").raise_for_status()
+    as_it_was = {"version": written["_version"], "version_type": "external"}
+    search.put(f"/{index}/_doc/1", json=written["_source"], params=as_it_was).raise_for_status()
+    daemon.thaw()
+    library.wait()
+    assert search.get(f"/{index}/_count").json()["count"] == 19
+
+
+def test_marks_are_not_written_for_an_index_that_was_gone_when_they_were_read(
+    project, mysql, database, redis_server, opensearch, search, index, open_view
+):
+    with closing(Library(project, mysql, database, redis_server)) as library:
+        library.declare_view(place=f'index = "{index}"')
+    found = open_view().target.ensure_index()
+    search.delete(f"/{index}").raise_for_status()
+    with pytest.raises(OutageError, match="has just been deleted"):
+        found.store_memo(Memo(identity=found.uuid))

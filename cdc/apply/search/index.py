@@ -20,7 +20,7 @@ from cdc.apply.search.mapping import (
 from cdc.apply.search.select_list import SelectList
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.views.target import Claim, Memo
-from cdc.errors import CdcError, ConfigError
+from cdc.errors import CdcError, ConfigError, OutageError
 
 _MARK_FORMAT = 1
 _CLAIM = "cdc_claim"  # beside the mark `cdc`, which only an index that we created has
@@ -139,7 +139,9 @@ class Index:
 
     def reread_meta(self) -> None:
         """Other processes change it, and it is written whole."""
-        found = self._client.request("GET", f"/{self.name}", absent=[404], filter_path="**._meta") or {}
+        found = self._client.request("GET", f"/{self.name}", absent=[404], filter_path="**._meta")
+        if found is None:  # what is written next would replace the marks of whichever index comes after it
+            raise OutageError("elasticsearch", f"The index `{self.name}` has just been deleted.")
         mapping = found.get(self.name, {}).get("mappings", {})
         self._meta = (mapping.get(self.type, {}) if self.type else mapping).get("_meta", {})
 

@@ -17,6 +17,9 @@ from cdc.state.store import open_store
 
 _TRUSTED_SECONDS = 2
 
+# By pipeline and place. A claim goes with its target, and a backup may bring back what was written under it.
+_earliest_since: dict[tuple[str, str], int] = {}
+
 
 class ClaimedError(ConfigError):
     """The target is another view's."""
@@ -39,6 +42,11 @@ class Claimant:
         stored = self._target.claim()
         if adopt or not self._held or self._held != (stored, self._database.resets):
             claim = self._successor(stored, adopt)
+            if not claim.adopted:
+                since = min(
+                    claim.since, _earliest_since.get(key := (claim.pipeline, claim.place), claim.since)
+                )
+                _earliest_since[key], claim = since, msgspec.structs.replace(claim, since=since)
             if claim != stored:
                 self._target.store_claim(claim)
             self._held = claim, self._database.resets
