@@ -121,6 +121,8 @@ class Ledger:
                 records = [record for record in records if record.destination.name not in kept]
         if records:
             self._window.send(records, commit_micros)
+        elif commit_micros:
+            metrics.END_TO_END_SECONDS.observe(max(time.time() - commit_micros / 1e6, 0))
 
     def keep_waiting(self) -> None:
         self.publisher.check()

@@ -46,8 +46,7 @@ def command(views: tuple[str, ...], timeout: str, gtid: str | None, position: st
         raise UsageError("--gtid cannot go with --position.", "Give one or the other.")
     observer = Observer(current_pipeline())
     waiter = Waiter(observer, open_view)
-    if not (names := waiter.chosen(views)):
-        raise UsageError("There is no view to wait for.", "Declare one with [view.NAME].")
+    names = waiter.chosen(views)
     outcome = Future[dict[str, str]]()
 
     def wait() -> None:

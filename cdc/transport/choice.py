@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cdc.closing import Closing
 from cdc.config.declarations import ConsumerSpec, Declaration, Pipeline
+from cdc.config.settings import Settings
 from cdc.errors import CdcError
 from cdc.transport.base import Transport
 from cdc.transport.dead_letters import DeadLetter, DeadLetterQueue
@@ -15,13 +16,16 @@ SECTIONS = [RabbitMQSettings]
 BROKER = "RabbitMQ"
 
 
+def has_broker(settings: Settings) -> bool:
+    return settings.has(RabbitMQSettings) or settings.transport == "rabbitmq"
+
+
 class Transports:
     """A pipeline in two parts: what runs in capture's process, and what goes through the broker."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         settings = pipeline.settings
-        has_broker = settings.has(RabbitMQSettings) or settings.transport == "rabbitmq"
-        prefers_broker = has_broker and settings.transport != "local"
+        prefers_broker = has_broker(settings) and settings.transport != "local"
         local = [] if prefers_broker else [each for each in pipeline.consumers if not _named_queues(each)]
         self.local_queues = {queue for consumer in local for queue in consumer.input_queues()}
         feeding = [
@@ -35,7 +39,7 @@ class Transports:
             consumers=[each for each in pipeline.consumers if not self.is_local(each)],
         )
         self.broker = rest if prefers_broker or rest.listeners or rest.consumers else None
-        if not has_broker:
+        if not has_broker(settings):
             for consumer in rest.consumers:
                 raise _needs_broker(consumer, f"reads the queue `{_named_queues(consumer)[0]}`")
             for listener in rest.listeners:

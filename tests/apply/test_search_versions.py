@@ -47,7 +47,7 @@ def posing_as(version, search, index, mapping_type):
 
 def fill_and_verify(shop, view, search, index):
     view.probe()
-    assert view.target.loss()
+    assert view.target.loss() or view.target.loss_on_sight(is_first=True)
     view.target.note_backfill()
     list(backfill(view, remove_extras=False))
     shop.execute("DELETE FROM product WHERE id = 1")

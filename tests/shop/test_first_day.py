@@ -107,7 +107,7 @@ def test_the_first_day(shop):
     wait_until_equal_to_mysql(shop, timeout=0)
     assert_the_shops_search_works(shop, cheap, dear)
     meta = shop.elasticsearch.get("/skuinfo/_mapping").json()["skuinfo"]["mappings"]["_meta"]
-    assert list(meta) == ["cdc_claim"]
+    assert list(meta) == ["cdc_claim", "cdc_memo"]
 
     ad = shop.add_ad("top")
     wait_for_urls(shop, "ad_top", "/sale")

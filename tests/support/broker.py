@@ -66,7 +66,10 @@ class Broker:
             yield connection.channel()
 
     def queues(self):
-        return sorted(queue["name"] for queue in self.api("GET", f"queues/{self.vhost}"))
+        """But for locks and listeners to notices, which last as long as their connection."""
+        return sorted(
+            each["name"] for each in self.api("GET", f"queues/{self.vhost}") if not each["exclusive"]
+        )
 
     def type_of(self, queue):
         return self.api("GET", f"queues/{self.vhost}/{queue}")["type"]
@@ -117,7 +120,7 @@ class Broker:
 
         def is_consumed():
             for queue in self.queues():
-                if queue.startswith("cdc.") and not queue.endswith((".dead", ".lock")):
+                if queue.startswith("cdc.") and not queue.endswith(".dead"):
                     assert not self.depth(queue), f"{queue} is not empty"
             # A channel's count is exact, and a quorum queue's is seconds old.
             channels = self.server.ctl("list_channels", "vhost", "messages_unacknowledged").splitlines()

@@ -76,6 +76,7 @@ def test_a_whole_pipeline_goes_on_with_no_manual_step(release, library, project,
         client.join(library.canal_port)
         assert ids(client.take(4)) == [1, 2, 3, 4]
     broker.wait_until_consumed()
+    assert project.cdc("wait").returncode == 0
     assert library.documents("notice") == {}  # by the repair that TRUNCATE asked for
     changes = [
         ("insert", None, fine(3, "0.50")),
@@ -104,5 +105,5 @@ def test_a_whole_pipeline_goes_on_with_no_manual_step(release, library, project,
     assert daemon.stop() == 0
     library.execute_unlogged("UPDATE book SET title = 'Backfilled again' WHERE id = 5")
     project.start()
-    broker.wait_until_consumed()
+    assert project.cdc("wait").returncode == 0
     assert library.entries() == expected

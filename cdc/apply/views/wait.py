@@ -45,6 +45,8 @@ class Waiter(Closing):
                     f"The view `{name}` has no position, as capture does not tell it of all its changes.",
                     "That takes `live = true`, and a listener for each table that has `queues`.",
                 )
+        if not self._followed:
+            raise UsageError("There is no view to wait for.", "Declare one with [view.NAME].")
         return list(dict.fromkeys(names or self._followed))
 
     def wait(self, names: Sequence[str], timeout: float, goal: Goal | None = None) -> dict[str, str]:

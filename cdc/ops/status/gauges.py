@@ -125,7 +125,8 @@ class BacklogGauge:
         self._transport = None
 
     def unanswered(self) -> Broker:
-        return Broker(problem=f"{choice.BROKER} is slow to answer.")
+        slow = choice.BROKER if choice.has_broker(self._pipeline.settings) else "The state"
+        return Broker(problem=f"{slow} is slow to answer.")
 
     def read(self) -> Broker:
         try:
