@@ -155,18 +155,21 @@ class Worker:
 
     def outlast_outages(self, attempt: Callable[[], T], servers: Callable[[str], bool] | None = None) -> T:
         """Call `attempt` until no outage (of the given servers) ends it. Raises `Stopped` if told to stop."""
+        return self.retrying(servers)(attempt)
+
+    def retrying(self, servers: Callable[[str], bool] | None) -> tenacity.Retrying:
+        """Keep it, where calls are frequent: each one that is dropped is work for the garbage collector."""
 
         def is_waited_out(error: BaseException) -> bool:
             return isinstance(error, OutageError) and (servers is None or servers(error.server))
 
-        retrying = tenacity.Retrying(
+        return tenacity.Retrying(
             retry=tenacity.retry_if_exception(is_waited_out),
             wait=self._pause,
             before_sleep=self._note_failure,
             sleep=self.sleep,
             reraise=True,
         )
-        return retrying(attempt)
 
     def _pause(self, retry: tenacity.RetryCallState) -> float:
         # An attempt can last for weeks, so the count restarts once the worker has worked for a while.

@@ -30,10 +30,6 @@ def dead(project):
     return f"cdc.{project.name}.dead"
 
 
-def lasting_queues(broker):
-    return [queue for queue in broker.queues() if not queue.endswith(".lock")]
-
-
 @pytest.mark.parametrize(
     ("version", "default", "queue_type", "kind"),
     [
@@ -77,7 +73,7 @@ def test_released_queues_are_converted_with_what_they_hold(
     wait_for_value(done, KEYS)
     assert daemon.stop() == 0
     assert listed(project) == listed(project) == list(letters(3))
-    assert (lasting_queues(broker), broker.type_of(dead)) == ([own, dead], "quorum")
+    assert (broker.queues(), broker.type_of(dead)) == ([own, dead], "quorum")
     assert broker.survives_redelivery(own)
 
 
@@ -104,7 +100,7 @@ def test_a_conversion_that_was_cut_short_is_finished(project, use_broker, done, 
         broker.publish(own, *(KEYS[:9] if stage == "moving back" else KEYS[9:]))
     project.start("--only", "apply")
     wait_for_value(done, KEYS)
-    assert lasting_queues(broker) == [own, dead]
+    assert broker.queues() == [own, dead]
 
 
 @pytest.mark.parametrize(
@@ -167,7 +163,7 @@ def test_a_view_whose_queues_dropped_changes_repairs_itself(
     mysql.execute(f"UPDATE {database}.t SET n = 2")
     wait_until(lambda: broker.depth(f"cdc.{project.name}.act"))
     capture.stop()
-    for queue in lasting_queues(broker):
+    for queue in broker.queues():
         broker.delete(queue)
         broker.declare(queue, RELEASED_QUORUM)
     project.start().wait_for_log("Its queues may have dropped messages.")

@@ -72,7 +72,7 @@ def test_views_converge_with_no_repair(shop):
                     workers[victim] = shop.start("--only", "apply")
     # Frozen workers wake last, with whatever they had read, after the others have written newer rows.
     workers[0].thaw()
-    queues = [queue for queue in shop.broker.queues() if not queue.endswith(".lock")]
+    queues = shop.broker.queues()
     wait_until(lambda: not any(shop.broker.depth(queue) for queue in queues))
     for worker in workers:
         worker.thaw()

@@ -44,6 +44,7 @@ class View(Closing):
         self._open_target, self.target = open_target, open_target(spec, pipeline, query)
         self.claimant = Claimant(spec, pipeline, query.database, self.target)
         self.in_parts = Isolation(query, query.keys, self.entries).in_parts
+        self._while_busy = self.worker.retrying(lambda server: server == BusyError.SERVER)
 
     def another(self) -> "View":
         """The same view, for another thread that makes a long pass."""
@@ -212,7 +213,7 @@ class View(Closing):
                 if outcome.busy:
                     raise outcome.busy
 
-        self.worker.outlast_outages(attempt, lambda server: server == BusyError.SERVER)
+        self._while_busy(attempt)
         return rejected
 
     def _spare_foreign(self, entries: dict[str, Entry], fates: dict[str, str]) -> None:
