@@ -26,7 +26,7 @@ from cdc.transport.base import Transport, TransportError
 from cdc.transport.choice import Transports
 from cdc.transport.local.transport import Local
 
-_KEYS_BYTES = 12 << 20  # of all views together
+_KEYS_BYTES = 4 << 20  # of all views together
 _WATCHED_SECONDS = 1.5
 
 

@@ -13,11 +13,11 @@ import httpx
 from cdc.sandbox import MySQL
 from tests.bench.bench_latency import TRANSACTIONS_PER_SECOND, WARM_UP
 from tests.bench.harness import Result, benchmark, under
-from tests.bench.race import MEMORY_TARGET_MB
 from tests.freshness.library import Library
 from tests.support.proxy import Proxy
 
 IDLE_SECONDS = 20
+MEMORY_TARGET_MB = 100
 
 
 def open_library(bench, mysql=None, broker=None, books=200):

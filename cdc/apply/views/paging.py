@@ -14,6 +14,7 @@ KEY_SECONDS = 60  # the longest that one key's query may take
 _FIRST_KEYS, _FEWEST_KEYS, _MOST_KEYS = 100, 10, 5000
 # As MySQL sends them. On their way to a target they take about ten times that, which a daemon would keep.
 _DAEMON_PAGE_BYTES, COMMAND_PAGE_BYTES = 128 << 10, 1 << 20
+_LEAST_KEY_BYTES = 128  # however small its rows, an entry takes objects and a place in a request
 _PAGE_SECONDS = 1
 # Earlier pages say nothing for sure of the next, which is abandoned past these.
 _LIMIT_BYTES, _LIMIT_PAGES = 3 << 20, 5
@@ -62,7 +63,7 @@ class PageSize:
         if not keys:
             return
         self._least_seconds = seconds if keys == 1 else min(self._least_seconds, seconds)
-        key_bytes = size // keys + 1
+        key_bytes = max(size // keys + 1, _LEAST_KEY_BYTES)
         by_size = max(self.most_bytes // key_bytes, min(_FEWEST_KEYS, _LIMIT_BYTES // 2 // key_bytes))
         by_time = int(keys * self._seconds / max(seconds, 1e-6))
         if keys >= self.keys // 2:
