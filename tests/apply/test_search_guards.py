@@ -164,6 +164,20 @@ def test_a_search_that_timed_out_is_an_outage(indexed, project, search, http_tar
         list(open_view().target.stored_keys())
 
 
+@pytest.mark.parametrize("status", [200, 400])
+def test_a_refresh_that_failed_on_a_shard_is_an_outage(
+    status, indexed, project, search, http_target, open_view
+):
+    shop, forward = indexed(ROWS), forwarding_to(search)
+    shop.declare("name")
+    shop.written(1)
+    failed = Reply(status, {"_shards": {"total": 2, "successful": 1, "failed": 1}})
+    http_target.default = lambda request: failed if "_refresh" in request.path else forward(request)
+    project.use(elasticsearch=http_target)
+    with pytest.raises(OutageError, match="1 of the index's shards failed"):
+        open_view().target.make_visible()
+
+
 @pytest.mark.parametrize(
     ("field", "value"),
     [

@@ -85,7 +85,8 @@ class SearchClient:
     def refresh(self, index: str) -> None:
         """Searches see only what was written before the last refresh."""
         self._count(index)  # fails at once for a missing shard, which a refresh would wait a minute for
-        self.request("POST", f"/{index}/_refresh", absent=[404])
+        if reply := self.request("POST", f"/{index}/_refresh", absent=[404]):
+            self._require_no_failed_shard(reply)
 
     def require_every_shard(self, reply: dict[str, Any]) -> None:
         """A shard that no node holds is left out of a search, and is not counted as failed."""
@@ -132,6 +133,8 @@ class SearchClient:
         if reply.is_success:
             return answer
         cause = answer.get("error") if isinstance(answer, dict) else None
+        if isinstance(answer, dict) and not cause:  # such a reply takes the status of a shard's failure
+            self._require_no_failed_shard(answer)
         raise self.failure(reply.status_code, cause or reply.reason_phrase)
 
     def failure(self, status: int, error: Any) -> CdcError:
@@ -149,6 +152,11 @@ class SearchClient:
                 "or for OpenSearch `cluster_monitor` and `cluster_composite_ops`.",
             )
         return refusal
+
+    def _require_no_failed_shard(self, reply: dict[str, Any]) -> None:
+        """One fails if its index is closed, or its node leaves, in the middle of a request."""
+        if failed := reply.get("_shards", {}).get("failed"):
+            raise self._away(f"says that {failed} of the index's shards failed")
 
     def _away(self, problem: str) -> OutageError:
         return OutageError(
