@@ -75,14 +75,20 @@ class RedisClient:
         groups: dict[int, list[Call]] = {}
         for call in calls:
             groups.setdefault(key_slot(call[0][0].encode()) if self.settings.cluster else 0, []).append(call)
-        with self.commands() as client, client.pipeline(transaction=False) as pipeline:
-            # Redis serves nobody else during a script, so a large group takes several.
-            for group in (page for whole in groups.values() for page in paged(whole)):
-                keys = [key for call in group for key in call[0]]
-                arguments = [argument for call in group for argument in call[1]]
-                # EVAL and not EVALSHA: a restart or failover leaves nothing to load again.
-                pipeline.execute_command("EVAL", script, len(keys), *keys, *shared, *arguments)
-            return [item for reply in pipeline.execute() for item in reply or ()]
+        commands = []
+        # Redis serves nobody else during a script, so a large group takes several.
+        for group in (page for whole in groups.values() for page in paged(whole)):
+            keys = [key for call in group for key in call[0]]
+            arguments = [argument for call in group for argument in call[1]]
+            # EVAL and not EVALSHA: a restart or failover leaves nothing to load again.
+            commands.append(("EVAL", script, len(keys), *keys, *shared, *arguments))
+        with self.commands() as client:
+            if len(commands) == 1:
+                return list(client.execute_command(*commands[0]) or ())
+            with client.pipeline(transaction=False) as pipeline:
+                for command in commands:
+                    pipeline.execute_command(*command)
+                return [item for reply in pipeline.execute() for item in reply or ()]
 
     def beside(self, name: str, prefix: str) -> str:
         """A name for a companion of the key `name`, in the same cluster slot whatever braces it holds."""

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Protocol
 
 from cdc.apply.views.paging import KeyPage, KeyRange, PageSize
@@ -129,8 +130,13 @@ _TYPES = {
 
 def key_type(column_type: str, escape: Escape) -> KeyType | None:
     """For a type as SHOW COLUMNS prints it. None if a column of that type cannot be a key."""
-    kinds = (kind for pattern, kind in _TYPES.items() if re.match(rf"({pattern})\b", column_type))
-    return next((kind(escape) for kind in kinds), None)
+    kind = _kind_of(column_type)
+    return kind(escape) if kind else None
+
+
+@lru_cache(maxsize=256)
+def _kind_of(column_type: str) -> type[KeyType] | None:
+    return next((kind for pattern, kind in _TYPES.items() if re.match(rf"({pattern})\b", column_type)), None)
 
 
 _SPREAD_POWERS = 20

@@ -112,7 +112,6 @@ def encoded(values: Sequence[Any]) -> Cells:
 def json_objects(fields: Mapping[str, Cells], left_out: Mapping[int, set[str]] | None = None) -> list[bytes]:
     """One for each row. `left_out` has, by a row's number, the fields that it goes without."""
 
-    @cache
     def template(absent: frozenset[str]) -> bytes:
         members, comma = [], b""
         for name, cells in fields.items():
@@ -126,8 +125,10 @@ def json_objects(fields: Mapping[str, Cells], left_out: Mapping[int, set[str]] |
 
     columns = [cells.texts for cells in fields.values()]
     templates = [template(frozenset())] * len(columns[0])
-    for row, names in (left_out or {}).items():
-        templates[row] = template(frozenset(names))
+    if left_out:
+        without = cache(template)
+        for row, names in left_out.items():
+            templates[row] = without(frozenset(names))
     return list(map(mod, templates, zip(*columns, strict=True)))
 
 
