@@ -194,10 +194,13 @@ def put_on_sale(bench):
     before, started = written(), time.perf_counter()
     shelve_all("1")
     wait_until(lambda: written() >= before + skus, PATIENCE_SECONDS)
+    wait_for_value(lambda: indexed(shop), skus, PATIENCE_SECONDS)  # a document may have been written twice
     ours = products / (time.perf_counter() - started)
-    assert indexed(shop) == skus
+    shop.cdc("wait")
+    writes = (written() - before) / skus
     peak = daemon.peak_megabytes()
     daemon.stop()
     theirs = products_per_second_one_at_a_time(shop, min(products, ONE_AT_A_TIME_SAMPLE))
     yield Result("put on sale", "products/s", ours, "one message at a time", theirs, at_least(20))
+    yield Result("put on sale: writes for each document", "", writes)
     yield Result("put on sale: daemon's memory", "MB", peak, target=under(MEMORY_TARGET_MB))
