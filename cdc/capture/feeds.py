@@ -105,7 +105,7 @@ class ViewFeed(CatchingUp):
         self.unnumbered: Since | None = None  # its queues hold what an earlier release sent
         self.batches: dict[str, Sent] = {}
         self.tracked: dict[str, dict[int, Sent]] = {}  # by a user's queue, and the hash of a record's id
-        self._feeds = {queue: number for number, queues in enumerate(spec.feed_queues()) for queue in queues}
+        self._feeds = spec.feed_numbers()
         self._waiting: dict[_Lane, dict[bytes, Since]] = {}
         self._longest_key = 0
         self._missed_until: Place | None = None

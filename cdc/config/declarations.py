@@ -295,6 +295,10 @@ class ConsumerSpec(Declaration):
         """For a view: the queues of its own keys, and then those of each join's values."""
         return []
 
+    def feed_numbers(self) -> dict[str, int]:
+        """By queue. Capture and workers must agree, as a batch of keys names its feed by this number."""
+        return {queue: number for number, queues in enumerate(self.feed_queues()) for queue in queues}
+
     def repair_queue(self) -> str | None:
         """Where capture says that changes to one of its tables were not row-logged, or were lost."""
         return None

@@ -39,6 +39,15 @@ class Verdict(NamedTuple):
     repeats: int
 
 
+def freeze_link(link, choice, meanwhile):
+    """In one direction or both. Half of the time what it has held back is lost."""
+    link.freeze(choice.choice(["up", "down", None]))
+    meanwhile()
+    if choice.random() < 0.5:
+        link.cut()
+    link.thaw()
+
+
 def judge(committed, received):
     firsts, expected = list(dict.fromkeys(received)), set(committed)
     return Verdict(
@@ -139,11 +148,7 @@ class Chaos:
         self.mysql.start()
 
     def _freeze(self, link):
-        link.freeze(self.choice.choice(["up", "down", None]))
-        self._let_writes_pass()
-        if self.choice.random() < 0.5:
-            link.cut()
-        link.thaw()
+        freeze_link(link, self.choice, self._let_writes_pass)
 
     def _flows_past(self, depth):
         if not self.daemon.is_running():

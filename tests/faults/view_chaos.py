@@ -22,7 +22,7 @@ from pika.exceptions import ChannelClosedByBroker
 
 from cdc.sandbox import MySQL, OpenSearch, RabbitMQ, Redis, free_port
 from cdc.sandbox.server import accepts_connections
-from tests.faults.chaos import judge
+from tests.faults.chaos import freeze_link, judge
 from tests.faults.rounds import ENTRY, SCHEMA, Stream, Writer, as_entries, differences, entries_sql
 from tests.faults.targets import Cache, Index
 from tests.support.broker import Broker
@@ -437,11 +437,7 @@ class ViewChaos:
         process.daemon.thaw()
 
     def _freeze_link(self, link):
-        link.freeze(self.choice.choice(["up", "down", None]))
-        self._let_writes_pass()
-        if self.choice.random() < 0.5:
-            link.cut()
-        link.thaw()
+        freeze_link(link, self.choice, self._let_writes_pass)
 
     def _let_writes_pass(self, least=1, most=10):
         goal = self.stream.committed + self.choice.randint(least, most)

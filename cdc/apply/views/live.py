@@ -60,9 +60,7 @@ class LiveView:
         self.on_loss: Callable[[], None] = lambda: None
         self._timers, self._is_probed = timers, is_probed
         self._upkeep = Upkeep(view)
-        self._feeds = {
-            queue: number for number, queues in enumerate(self.spec.feed_queues()) for queue in queues
-        }
+        self._feeds = self.spec.feed_numbers()
         self._session: Session | None = None
         self._locking: Session | None = None  # a lock goes with its connection
         self._subscribed: tuple[Session, Subscription] | None = None
