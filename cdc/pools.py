@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -17,10 +18,15 @@ class Share(Generic[T]):
 
     def __init__(self, make: Callable[[Any], T], settings: Hashable) -> None:
         self._key = make, settings
+
+    @cached_property
+    def client(self) -> T:
+        """Held from its first use, so that an owner whose constructor fails keeps nothing open."""
+        make, settings = self._key
         with self._lock:
             client, holders = self._held[self._key] = self._held.get(self._key) or (make(settings), set())
             holders.add(self)
-        self.client: T = client
+        return cast(T, client)
 
     def close(self) -> None:
         with self._lock:

@@ -8,6 +8,7 @@ import tomli_w
 
 from cdc.apply.search.checks import check_search
 from cdc.apply.views.checks import check_view
+from cdc.apply.views.connections import PooledDatabase
 from cdc.apply.views.paging import KeyPage
 from cdc.apply.views.verify import compare
 from cdc.backends import open_view
@@ -30,7 +31,14 @@ class Indexed(ExitStack):
 
     def set_time_zone(self, zone):
         self.server.execute("SET GLOBAL time_zone = %s", [zone])
+        self.callback(self._close_pooled_connections)
         self.callback(self.server.execute, "SET GLOBAL time_zone = SYSTEM")
+        self._close_pooled_connections()
+
+    def _close_pooled_connections(self):
+        """A session keeps the zone that it began with."""
+        with closing(PooledDatabase(load_settings(self.project.path / "cdc.toml").mysql, False)) as pooled:
+            pooled.reset()
 
     def create_index(self, properties=None, settings=None, **mapping):
         """As another program would."""

@@ -89,7 +89,8 @@ def test_a_consumer_that_stalls_holds_up_nothing_and_then_gets_each_change_in_or
     assert library.title(1) == "fresh"
     if restarts:
         daemon.kill()
-        library.start()
+        library.project.start(wait=False).wait_for_log("paused")  # and so never ready
+        library.wait()
     pause.unlink()
     for number in range(50):
         library.retitle(2, f"t{number}")
