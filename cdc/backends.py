@@ -9,9 +9,9 @@ from pydantic import model_validator
 
 from cdc import canal
 from cdc.apply import files, http, python, redis, search
-from cdc.apply.views.spec import ViewSpec
 from cdc.config.declarations import ConsumerSpec, Declaration, Pipeline
 from cdc.config.model import suggestion
+from cdc.config.views import ViewSpec
 from cdc.findings import Finding
 from cdc.worker import Worker
 

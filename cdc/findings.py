@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from cdc.errors import CdcError
 
+_MOST_ALIKE = 5
+
 
 class Finding(NamedTuple):
     level: Literal["ok", "advice", "problem"]  # only a problem fails the check
@@ -37,3 +39,16 @@ def findings_of(check: Iterable[Finding | CdcError], if_sound: str | None = None
     else:
         if is_sound and if_sound:
             yield ok(if_sound)
+
+
+def grouped(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Advice that has the same fix is given once, last, with each thing that it is for."""
+    by_fix: dict[str | None, dict[str, None]] = {}
+    for finding in findings:
+        if finding.level == "advice":
+            by_fix.setdefault(finding.fix, {})[finding.message] = None
+        else:
+            yield finding
+    for fix, messages in by_fix.items():
+        more = [f"And {rest} more of the kind."] if (rest := len(messages) - _MOST_ALIKE) > 0 else []
+        yield advice("\n".join([*list(messages)[:_MOST_ALIKE], *more]), fix)

@@ -14,5 +14,6 @@ DEAD_LETTERS = Counter(
     "cdc_consumer_dead_letters", "Messages and keys that were dead-lettered.", ["consumer"]
 )
 BACKFILLS = Counter("cdc_view_refills", "Backfills that a view finished by itself.", ["view"])
+PASSES = Counter("cdc_view_passes", "Passes for changes that lead to no key, or for the clock.", ["view"])
 DRIFT = Gauge("cdc_view_drift", "Entries that differed from MySQL at the last verify.", ["view", "kind"])
 VERIFIED_AT = Gauge("cdc_view_verified_timestamp_seconds", "When the last verify ended.", ["view"])

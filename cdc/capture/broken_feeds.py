@@ -1,8 +1,7 @@
-"""Keeps capture going when a view's or a consumer's own listener no longer fits its table.
+"""Keeps capture going when a consumer's own listener no longer fits its table.
 
-A view reads MySQL again, so its feed is passed over and the view is asked to repair itself. Nothing can
-repair a consumer, so each transaction that it misses becomes a dead letter. Any other listener stops
-capture: its messages go to programs that rely on their order, and that cannot see the dead letters.
+Nothing can repair a consumer, so each transaction that it misses becomes a dead letter. Any other listener
+stops capture: its messages go to programs that rely on their order, and that cannot see the dead letters.
 """
 
 from functools import partial
@@ -21,7 +20,6 @@ from cdc.listeners.change import Event, RowChange
 from cdc.listeners.filters import operation_filters
 from cdc.listeners.sender import OrderedRecord, Sender, by_event
 from cdc.schema.history import History
-from cdc.transport.backfills import BackfillRequest
 from cdc.transport.dead_letters import DeadLetter
 
 
@@ -38,7 +36,6 @@ class _StandIn(Binding):
 class BrokenFeeds:
     def __init__(self, source: Source, history: History, gaps: Gaps, reader: Reader) -> None:
         self._source, self._history, self._gaps, self._reader = source, history, gaps, reader
-        self._broken: set[tuple[str, str, str]] = set()  # by listener, database and table
         self._lacking_tables: set[str] = set()  # listeners whose list of columns named a missing table
         self._last_letter: dict[tuple[str, str, str], tuple[str, int]] = {}
 
@@ -51,7 +48,7 @@ class BrokenFeeds:
         for table in self._history.tables():
             for listener in self._judged_by_schema(*table):
                 for problem in binding_problems(listener, *table, self._source, self._history):
-                    self._report(listener, table, problem)
+                    self._gaps.in_feed(listener, problem, None)
 
     def _bind(self, listener: ListenerSpec, schema: TableSchema) -> Binding:
         try:
@@ -71,26 +68,17 @@ class BrokenFeeds:
             try:
                 Binding(listener, schema)
             except ConfigError as problem:
-                self._report(listener, (database, table), problem, transaction)
-            else:
-                if (feed := (listener.name, database, table)) in self._broken:
-                    self._broken.remove(feed)
-                    # A column that is added again holds other values, and no row event says so.
-                    self._gaps.repair(
-                        self._gaps.consumers_of([listener]), BackfillRequest(f"{schema} fits again.", True)
-                    )
+                self._gaps.in_feed(listener, problem, transaction)
 
     def _judged_by_schema(self, database: str, table: str) -> list[ListenerSpec]:
         # A wildcard also matches a migration's scratch tables, so it is judged by rows alone.
         listeners = self._reader.tables.listeners_of(database, table)
-        return [each for each in listeners if each.is_contained and not each.has_only_wildcards]
+        return [each for each in listeners if each.origin.kind == "consumer" and not each.has_only_wildcards]
 
     def _pass_over(
         self, listener: ListenerSpec, schema: TableSchema, problem: ConfigError, changes: list[RowChange]
     ) -> list[OrderedRecord]:
-        self._report(listener, (schema.database, schema.table), problem, changes[0].event.transaction)
-        if listener.origin.kind == "view":
-            return []
+        self._gaps.in_feed(listener, problem, changes[0].event.transaction)
         sent, feed = [], (listener.name, schema.database, schema.table)
         for event, _ in by_event(changes):
             # One letter stands for a whole transaction. Its first event is offered again if a batch fails.
@@ -114,13 +102,3 @@ class BrokenFeeds:
             gtid=event.transaction.gtid,
             table=str(schema),
         )
-
-    def _report(
-        self,
-        listener: ListenerSpec,
-        table: tuple[str, str],
-        problem: ConfigError,
-        transaction: Transaction | None = None,
-    ) -> None:
-        self._broken.add((listener.name, *table))
-        self._gaps.in_feed(listener, problem, transaction)

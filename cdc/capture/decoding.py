@@ -43,7 +43,7 @@ class WatchedTable:
         self.bindings = [bind(listener, schema) for listener in listeners]
         self.dispatch = Dispatch(self.bindings)
         # The key is always read: it tells whether a commit is readable yet, and names a dead letter.
-        wanted = frozenset(schema.primary_key).union(*(binding.wanted for binding in self.bindings))
+        wanted = frozenset(schema.primary_key).union(*(each.wanted | each.compared for each in self.bindings))
         self.width = len(wanted)
         # What its rows cost in memory while they wait, and once each listener has written its records.
         self.objects_per_row = self.width + 4 * self.dispatch.most_for_a_row

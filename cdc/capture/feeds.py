@@ -9,12 +9,14 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, islice
+from dataclasses import dataclass, field
+from itertools import count, groupby, islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from cdc.config.declarations import ConsumerSpec
-from cdc.freshness.notices import KEYS_TYPE, MOST_DEAD_KEYS, MOST_STAMPS, KeyBatch, Report
+from cdc.freshness.notices import KEYS_TYPE, MOST_DEAD_KEYS, MOST_STAMPS, PROBES, KeyBatch, Report
+from cdc.listeners.watch import LATE
 from cdc.mysql.position import Position
 from cdc.record import Delivery, Destination, Record, short_id
 from cdc.state.checkpoint import Place, Progress
@@ -28,6 +30,7 @@ _BATCHES_OUT = 8  # of each lane. While so many are unfinished, further keys wai
 _CATCH_UP_KEYS = 10_000
 _ITEM_BYTES = 100  # what a dict and an object cost beside a key's own bytes
 _QUEUE_BYTES, _RECORD_BYTES = 6 << 20, 400
+_GATHERING, _SEALED, _READY = range(3)  # see `ViewFeed._release_late_probes`
 _REPORT_SECONDS = 3  # a worker repeats any news but "working" each second
 
 
@@ -80,6 +83,8 @@ class CatchingUp(Feed):
 class _Lane(NamedTuple):
     queue: str  # as the declaration knows the feed
     is_catching_up: bool
+    route: str = ""  # of its probes. With none, it has keys.
+    stage: int = _READY
 
 
 @dataclass
@@ -91,6 +96,7 @@ class Sent:
     at: float
     record: Record | None = None  # to be sent again if it is lost. A user's queue gets nothing of ours.
     lane: _Lane | None = None
+    first_at: float = field(default_factory=time.monotonic)
 
 
 class ViewFeed(CatchingUp):
@@ -107,7 +113,7 @@ class ViewFeed(CatchingUp):
         self.tracked: dict[str, dict[int, Sent]] = {}  # by a user's queue, and the hash of a record's id
         self._feeds = spec.feed_numbers()
         self._waiting: dict[_Lane, dict[bytes, Since]] = {}
-        self._longest_key = 0
+        self._longest_key, self._sealed_at = 0, 0.0
         self._missed_until: Place | None = None
         self._backfill: tuple[BackfillRequest, Since] | None = None
         self._backfill_sent: BackfillRequest | None = None
@@ -145,7 +151,7 @@ class ViewFeed(CatchingUp):
                     BackfillRequest.of(Delivery(queue, b"", None, None, dict(record.headers), 0)), since
                 )
         elif self.spec.is_private(queue):
-            self._wait(_Lane(queue, False), records, since)
+            self._wait(queue, False, records, since)
         else:
             ids, sent = (
                 (hash(short_id(record.id)) for record in records),
@@ -165,14 +171,16 @@ class ViewFeed(CatchingUp):
         if self._backfill and not self._backfill_sent:
             (self._backfill_sent, since), self._backfill = self._backfill, None
             yield self._sent(self._backfill_sent.as_record(self.spec.repair_queue() or ""), since, None)
+        self._release_late_probes()
         for lane, keys in self._waiting.items():
-            room = _BATCHES_OUT - sum(each.lane == lane for each in self.batches.values()) if keys else 0
+            is_due = keys and lane.stage == _READY
+            room = _BATCHES_OUT - sum(each.lane == lane for each in self.batches.values()) if is_due else 0
             most = max(1, min(_BATCH_KEYS, _BATCH_BYTES // (self._longest_key + 1)))
             while keys and room:
                 room, some = room - 1, list(islice(keys, most))
                 since, *_ = map(keys.pop, some)
                 queue = lane.queue if self.spec.is_private(lane.queue) else self.spec.private_queue()
-                batch = KeyBatch(self._feeds[lane.queue], some)
+                batch = KeyBatch(PROBES if lane.route else self._feeds[lane.queue], some)
                 yield self._sent(
                     batch.as_record(Destination(queue, "queue", KEYS_TYPE), next(self._ids)), since, lane
                 )
@@ -237,7 +245,7 @@ class ViewFeed(CatchingUp):
         return self._missed_until
 
     def add_missed(self, queue: str, records: list[Record], since: Since) -> None:
-        self._wait(_Lane(queue, True), records, since)
+        self._wait(queue, True, records, since)
 
     def catch_up(self, start: Position, reached: Since) -> None:
         if self.missed and start <= self.missed.place.position <= reached.place.position:
@@ -256,7 +264,35 @@ class ViewFeed(CatchingUp):
             place, committed_at, self.is_local, self.state, backfill, self.stamp, tuple(self.dead_keys)
         )
 
-    def _wait(self, lane: _Lane, records: list[Record], since: Since) -> None:
+    def _release_late_probes(self) -> None:
+        """These look in the target, so whatever was read before their change must have been written.
+
+        They wait for all that was sent before them. Those that come meanwhile gather and merge, and are next.
+        """
+        for stage in (_SEALED, _GATHERING, _SEALED):
+            late = [lane for lane, keys in self._waiting.items() if keys and lane.route.startswith(LATE)]
+            if not late:
+                return
+            if any(lane.stage > stage for lane in late) or (stage == _SEALED and self._is_writing_older()):
+                continue
+            for lane in (lane for lane in late if lane.stage == stage):
+                self._waiting[lane._replace(stage=stage + 1)] = self._waiting.pop(lane)
+                self._sealed_at = time.monotonic() if stage == _GATHERING else self._sealed_at
+
+    def _is_writing_older(self) -> bool:
+        tracked = (next(iter(each.values())) for each in self.tracked.values() if each)
+        return bool(self._backfill or self._backfill_sent or self.state == "backfilling") or any(
+            sent.first_at <= self._sealed_at for sent in (*self.batches.values(), *tracked)
+        )
+
+    def _wait(self, queue: str, is_catching_up: bool, records: list[Record], since: Since) -> None:
+        # A user's listener may have a key of its own.
+        routed = groupby(records, attrgetter("key")) if self.spec.is_private(queue) else [("", iter(records))]
+        for route, some in routed:
+            stage = _GATHERING if route.startswith(LATE) else _READY
+            self._wait_in(_Lane(queue, is_catching_up, route, stage), list(some), since)
+
+    def _wait_in(self, lane: _Lane, records: list[Record], since: Since) -> None:
         keys = self._waiting.setdefault(lane, {})
         if keys and since.place.position < next(reversed(keys.values())).place.position:
             # The range is being read again from further back, and the first key must be the oldest.

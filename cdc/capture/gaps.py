@@ -37,18 +37,14 @@ class Gaps:
         self._report(cause, tables, f"{tables}: {problem}", consumers, position=transaction.position_text)
 
     def in_feed(self, listener: ListenerSpec, problem: ConfigError, transaction: Transaction | None) -> None:
-        """A view's or a consumer's own listener does not fit its table."""
-        kind, owner = listener.origin.kind, listener.name.partition(".")[0]
-        if kind == "view":
-            meanwhile, then = "are passed over", "The view then repairs itself."
-        else:
-            meanwhile, then = "become dead letters", f"Then run `cdc dead retry --source {listener.name}`."
+        """A consumer's own listener does not fit its table."""
+        owner = listener.name.partition(".")[0]
         self._report(
             "broken_feed",
             listener.name,
-            f"{problem.message} That table's changes for the {kind} `{owner}` {meanwhile}.",
-            self.consumers_of([listener]),
-            f"{problem.hint or ''} {then}".strip(),
+            f"{problem.message} That table's changes for the consumer `{owner}` become dead letters.",
+            [],
+            f"{problem.hint or ''} Then run `cdc dead retry --source {listener.name}`.".strip(),
             position=transaction and transaction.position_text,
         )
 
@@ -78,7 +74,7 @@ class Gaps:
     def repair(self, consumers: Iterable[ConsumerSpec], request: BackfillRequest) -> None:
         for consumer in consumers:
             if queue := consumer.repair_queue():
-                self._repairs[queue] = request
+                self._repairs[queue] = request.merged(self._repairs.get(queue))
 
     @property
     def has_repairs(self) -> bool:

@@ -14,6 +14,7 @@ from cdc.capture.gaps import Gaps
 from cdc.capture.ledger import Ledger
 from cdc.capture.losses import QueueWatch
 from cdc.capture.parcels import Courier
+from cdc.capture.plans import Plans
 from cdc.capture.reader import Reader, open_history
 from cdc.capture.requirements import (
     condition_problems,
@@ -90,7 +91,9 @@ class Capture:
 
 class _Attempt:
     def __init__(self, capture: Capture, lease: Lease, source: Source, resources: ExitStack) -> None:
-        self._pipeline = pipeline = capture.wanted
+        self._declared = capture.wanted
+        self._plans = Plans(self._declared, source.database)
+        self._pipeline = pipeline = self._plans.pipeline
         settings = pipeline.settings
         self._gaps = Gaps(pipeline, capture.worker)
         self._capture, self._lease, self._source = capture, lease, source
@@ -140,6 +143,7 @@ class _Attempt:
                 server_id=settings.replica_server_id,
             )
         )
+        self._plans.follow(self._reader, self._gaps)
         BrokenFeeds(source, self._history, self._gaps, self._reader).contain(pipeline)
         largest = capture.size_limit or transport.max_record_bytes
         self._reader.batch.limit_bodies(largest, self._window.dead_letter)
@@ -177,8 +181,10 @@ class _Attempt:
             self._reader.flush()
             self._ledger.open(self._control)
             self._step(0)
-            capture.running, capture.checkpointer = self._pipeline, self._checkpointer
-            while not capture.worker.stopping.is_set() and capture.wanted is self._pipeline:
+            capture.running, capture.checkpointer = self._declared, self._checkpointer
+            while capture.wanted is self._declared and not (
+                capture.worker.stopping.is_set() or self._plans.are_old
+            ):
                 self._step(_READ_SECONDS)
         except OutageError as outage:
             self._learn_from(outage)

@@ -16,6 +16,7 @@ from cdc.listeners.columns import NamedColumns
 from cdc.record import Record
 from cdc.schema.apply_ddl import Effect, EffectKind
 from cdc.schema.history import History
+from cdc.schema.operations import Operation
 
 _PROBLEMS = {
     EffectKind.TRUNCATED: "TRUNCATE removed its rows, and the binlog does not list them.",
@@ -48,6 +49,7 @@ class Statements:
     ) -> None:
         self.observer: Callable[[Effect], None] | None = None
         self.on_altered: Callable[[str, str, Transaction], None] = lambda *_: None
+        self.on_statement: Callable[[Statement, list[Operation]], None] = lambda *_: None
         self.altered: set[tuple[str, str]] = set()  # watched tables, until the owner clears it
         self._pipeline, self._history, self._tables, self._router = pipeline, history, tables, router
         self._batch, self._gaps = batch, gaps
@@ -82,6 +84,7 @@ class Statements:
                 self._router.last_change = None
                 tables = f"{effect.database}.{effect.table or '*'}"
                 self._gaps.in_changes(effect.kind.value, tables, problem, transaction, listeners)
+        self.on_statement(statement, self._history.last_operations)
         self._batch.records += statement_records(transaction, event, affected)
 
     def _is_named(self, table: TablePattern) -> bool:

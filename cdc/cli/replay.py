@@ -42,6 +42,7 @@ def command(listeners: tuple[str, ...], dry_run: bool, **bounds: str | None) -> 
     from cdc.binlog.source import Source
     from cdc.capture.replay import replay
     from cdc.cli.terminal import progress_bar
+    from cdc.listeners.planned import planned
     from cdc.mysql.position import bytes_between
 
     given = {name: value for name, value in bounds.items() if value is not None}
@@ -53,8 +54,9 @@ def command(listeners: tuple[str, ...], dry_run: bool, **bounds: str | None) -> 
             "Give --from-position, --from-gtid or --from-time. `cdc position` shows the checkpoint.",
         )
     pipeline = current_pipeline()
-    pipeline = _narrowed(pipeline, listeners) if listeners else pipeline
     with Source(pipeline.settings.mysql) as source:
+        pipeline = planned(pipeline, source.database)
+        pipeline = _narrowed(pipeline, listeners) if listeners else pipeline
         start = _locate(source, starts[0], given[starts[0]])
         end = _locate(source, ends[0], given[ends[0]]) if ends else source.end()
         if end < start:
@@ -76,7 +78,7 @@ def _narrowed(pipeline: "Pipeline", names: tuple[str, ...]) -> "Pipeline":
     from cdc.config.model import suggestion
 
     known = {consumer.name: pipeline.listeners_feeding(consumer) for consumer in pipeline.consumers}
-    known |= {listener.name: [listener] for listener in pipeline.listeners}
+    known |= {listener.name: [listener] for listener in pipeline.listeners if listener.origin.kind != "view"}
     if unknown := [name for name in names if name not in known]:
         raise UsageError(f"There is no listener `{unknown[0]}`.", suggestion(unknown[0], known))
     chosen = {listener.name for name in names for listener in known[name]}

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -15,10 +16,10 @@ from cdc.errors import UsageError
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from cdc.apply.views.spec import ViewSpec
     from cdc.apply.views.target import Rejected
     from cdc.apply.views.view import View
     from cdc.config.declarations import ListenerSpec, Pipeline
+    from cdc.config.views import ViewSpec
 
 
 @click.command()
@@ -39,7 +40,7 @@ def command(name: str | None, rate: float | None, rebuild: bool, restart: bool, 
       cdc sync search --rate 5000   one view, gently
       cdc sync search --rebuild     a new index, with no gap in search
     """
-    from cdc.apply.views.spec import views_of
+    from cdc.config.views import views_of
 
     pipeline = current_pipeline()
     listeners = {listener.name: listener for listener in pipeline.listeners}
@@ -99,14 +100,16 @@ def _rebuild(view: "View", rate: float | None, restart: bool) -> int:
     from cdc.apply.search.rebuild import LostDocumentError, Rebuild
 
     rebuild = Rebuild(view, restart=restart)
+    refused = 0
     try:
-        with open_view(rebuild.spec, view.pipeline, view.adopts) as new:
-            refused = _backfill(new, rate, restart, rebuild.note_rejections)
+        for old, renamed in rebuild.views:
+            with view.another(old) as live, open_view(renamed, view.pipeline, view.adopts) as new:
+                refused += _backfill(new, rate, restart, partial(rebuild.note_rejections, live))
     except LostDocumentError:
         rebuild.abandon()
         raise
     kept = rebuild.finish()
-    click.echo(f"{view.spec.name}: search now uses the index {rebuild.spec.index}")
+    click.echo(f"{view.spec.name}: search now uses the index {rebuild.name}")
     if kept:
         click.echo(f"{view.spec.name}: the old index {kept} is not one of cdc's, and is yours to delete")
     return refused

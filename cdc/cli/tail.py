@@ -47,7 +47,9 @@ def command(
     """
     from cdc.capture.tail import tail
     from cdc.config.declarations import TablePattern
+    from cdc.listeners.planned import planned
     from cdc.load import load_pipeline
+    from cdc.mysql.database import Database
 
     start = parsed_position(from_position) if from_position else None
     try:
@@ -58,7 +60,8 @@ def command(
     if patterns:
         listeners = [] if show_withheld else _listeners_if_any(settings)
     else:
-        listeners = load_pipeline(settings).listeners
+        with Database(settings.mysql) as database:
+            listeners = planned(load_pipeline(settings), database).listeners
         patterns = [each for listener in listeners for each in listener.table]
     if not patterns:
         raise UsageError("No listener names a table to show.", "Name one: cdc tail --table DB.TABLE")

@@ -10,8 +10,8 @@ from cdc.cli.views import adopt_option, changes_made, chosen_views, counted, for
 from cdc.errors import UsageError
 
 if TYPE_CHECKING:
-    from cdc.apply.views.spec import ViewSpec
     from cdc.apply.views.verify import Difference, Verification
+    from cdc.config.views import ViewSpec
 
 _VALUE_WIDTH = 100
 

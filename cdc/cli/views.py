@@ -10,9 +10,9 @@ from cdc.cli.terminal import show_error
 from cdc.errors import CdcError, UsageError
 
 if TYPE_CHECKING:
-    from cdc.apply.views.spec import ViewSpec
     from cdc.apply.views.view import View
     from cdc.config.declarations import Pipeline
+    from cdc.config.views import ViewSpec
 
 rate_option = click.option(
     "--rate",
@@ -29,8 +29,8 @@ adopt_option = click.option(
 
 def chosen_views(pipeline: "Pipeline", name: str | None, also: Iterable[str] = ()) -> list["ViewSpec"]:
     """The view of that name, or all. `also` are other names that the command accepts."""
-    from cdc.apply.views.spec import views_of
     from cdc.config.model import suggestion
+    from cdc.config.views import views_of
 
     views = views_of(pipeline)
     if name is None:

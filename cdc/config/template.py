@@ -2,6 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from cdc.config.spelling import SPELLINGS
 
 _PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}|[{}]|[^{}]+")
 
@@ -20,9 +24,54 @@ def split_template(template: str) -> tuple[list[tuple[str, str]], str]:
     return fields, text
 
 
+class Slot(NamedTuple):
+    """`{name}` or `{name:spelling}`."""
+
+    name: str
+    spelling: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Slot":
+        """A column's own name may hold a colon."""
+        name, _, spelling = text.rpartition(":")
+        is_spelt = name and spelling.strip().lower() in SPELLINGS
+        return cls(name.strip(), spelling.strip().lower()) if is_spelt else cls(text)
+
+
+@dataclass(frozen=True)
+class Template:
+    texts: tuple[str, ...]  # before each slot, and after the last
+    slots: tuple[Slot, ...]
+
+    @classmethod
+    def parse(cls, text: object) -> "Template":
+        if not isinstance(text, str) or not text:
+            raise ValueError('needs text in quotes, such as "film:{id}"')
+        fields, ending = split_template(text)
+        return cls((*(before for before, _ in fields), ending), tuple(Slot.parse(name) for _, name in fields))
+
+    @property
+    def prefix(self) -> str:
+        return self.texts[0]
+
+    def pattern(self, mark: str) -> str:
+        """With that in place of each slot."""
+        return mark.join(self.texts)
+
+    def could_make(self, text: str) -> bool:
+        return bool(self._any_values.fullmatch(text))
+
+    @cached_property
+    def _any_values(self) -> re.Pattern[str]:
+        # The first place of each text in the middle is as good as any, so nothing is tried twice.
+        middle = "".join(f"(?>.*?{re.escape(text)})" for text in self.texts[1:-1])
+        last = f".*{re.escape(self.texts[-1])}" if self.slots else ""
+        return re.compile(f"{re.escape(self.prefix)}{middle}{last}", re.DOTALL)
+
+
 @dataclass(frozen=True)
 class KeyTemplate:
-    """Text with one `{name}` in it, where a key goes."""
+    """Text with one `{name}` in it, where a message goes."""
 
     prefix: str
     name: str
@@ -37,8 +86,3 @@ class KeyTemplate:
 
     def fill(self, key: str) -> str:
         return f"{self.prefix}{key}{self.suffix}"
-
-    def key_in(self, text: str) -> str | None:
-        """The key that `fill` turns into `text`, if there is one."""
-        key = text[len(self.prefix) : len(text) - len(self.suffix)]
-        return key if self.fill(key) == text else None

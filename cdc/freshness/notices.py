@@ -13,15 +13,19 @@ TO_CAPTURE, TO_ALL = "capture", "apply"  # topics. No view may have these names.
 KEYS_TYPE = "application/vnd.cdc.keys+msgpack"
 MOST_DEAD_KEYS = 100  # that are shown beside a position
 MOST_STAMPS = 32  # of the latest, that are kept to find a repeat
-_KEYS_FORMAT = 1
+_KEYS_FORMAT = 2
+PROBES = -1  # in place of a feed's number. Only such a batch has format 2.
 
 
 class KeyBatch(msgspec.Struct):
     """Distinct keys for a view, as one record in a private queue."""
 
-    feed: int  # 0 for the view's own keys, or the number of the join whose values they are
+    feed: int  # 0 for the view's own keys, the number of the join whose values they are, or `PROBES`
     keys: list[bytes]
-    format: int = _KEYS_FORMAT
+    format: int = 1
+
+    def __post_init__(self) -> None:
+        self.format = max(self.format, _KEYS_FORMAT if self.feed == PROBES else 1)
 
     @classmethod
     def read(cls, body: bytes) -> "KeyBatch":

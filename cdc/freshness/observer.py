@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from cdc.binlog.source import Source
 from cdc.closing import Closing
-from cdc.config.declarations import Pipeline
+from cdc.config.declarations import Pipeline, TablePattern
 from cdc.errors import CdcError
 from cdc.freshness import notices
 from cdc.freshness.board import Board, Goal
 from cdc.mysql.position import Position, bytes_between
 from cdc.mysql.server import clock_micros, log_status
 from cdc.pools import SingleFlight
-from cdc.state.checkpoint import load_checkpoint
+from cdc.state.checkpoint import Checkpoint, load_checkpoint
 from cdc.state.lease import is_leased
 from cdc.state.store import open_store
 from cdc.transport.base import Transport
@@ -134,11 +134,7 @@ class Observer(Closing):
             if not source.has(place.position):  # purged, or reset: it may then lie past the end
                 self._mirror.replace(place, {})
                 return
-            if (
-                settings.state_table
-                and (end := source.end())
-                and _rests(self.pipeline, source, place.position, end)
-            ):
+            if settings.state_table and (end := source.end()) and _rests(self.pipeline, source, stored, end):
                 place = replace(place, position=end)
         self._mirror.replace(place, stored.consumers or {})
 
@@ -176,16 +172,23 @@ class Observer(Closing):
             self._answered.set()
 
 
-def _rests(pipeline: Pipeline, source: Source, position: Position, end: Position) -> bool:
-    return bytes_between(source.files(), position, end) < RESTING_BYTES and not first_watched_commit(
-        pipeline, source, position, end
+def _rests(pipeline: Pipeline, source: Source, stored: Checkpoint, end: Position) -> bool:
+    return bytes_between(source.files(), stored.position, end) < RESTING_BYTES and not first_watched_commit(
+        pipeline, source, stored, stored.position, end
     )
 
 
-def first_watched_commit(pipeline: Pipeline, source: Source, position: Position, end: Position) -> int | None:
+def first_watched_commit(
+    pipeline: Pipeline, source: Source, stored: Checkpoint, position: Position, end: Position
+) -> int | None:
+    # What views watch is worked out by capture, which stores each such listener with its one table.
+    started = (each.partition(" ") for each in stored.listeners)
+    planned = [TablePattern.parse(table) for name, _, table in started if "." in name]
+
     def watches(database: str, table: str) -> bool:
-        return f"{database}.{table}" != pipeline.settings.state_table and any(
-            listener.watches(database, table) for listener in pipeline.listeners
+        return f"{database}.{table}" != pipeline.settings.state_table and (
+            any(listener.watches(database, table) for listener in pipeline.listeners)
+            or any(pattern.matches(database, table) for pattern in planned)
         )
 
     found = source.transactions(position, end, outline=False, watches=watches)

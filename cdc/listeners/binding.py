@@ -13,12 +13,15 @@ from cdc.listeners.filters import build_filters, required_values
 from cdc.listeners.formats import FORMATS
 from cdc.listeners.formats.body import body_sender
 from cdc.listeners.sender import CodedListener, Sender, partitioned
+from cdc.listeners.watch import Watch, watch_sender
 
 _WORTH_AN_INDEX = 4  # listeners whose conditions start with the same column
 
 
 class Binding:
     """Raises `ConfigError` if the listener names a column that the schema lacks."""
+
+    compared: frozenset[str] = frozenset()  # columns that it reads where a row image has them
 
     def __init__(self, listener: ListenerSpec, schema: TableSchema) -> None:
         columns = NamedColumns(listener, schema)
@@ -28,7 +31,7 @@ class Binding:
         self.requires = required_values(columns)
         self.send = build_sender(columns)
         # It cannot judge or write a change without these.
-        self.needed = frozenset(columns.used)
+        self.needed, self.compared = frozenset(columns.used), frozenset(columns.compared)
         self.wanted = self.needed.union(column.name for column in self.shown.columns if listener.format)
 
     def passing(self, changes: list[RowChange]) -> list[RowChange]:
@@ -39,6 +42,8 @@ class Binding:
 
 def build_sender(columns: NamedColumns) -> Sender:
     listener = columns.listener
+    if isinstance(listener, Watch):
+        return watch_sender(listener, columns)
     if listener.format is None:
         return body_sender(listener.body or "", columns)
     schema = shown_schema(listener, columns.schema)

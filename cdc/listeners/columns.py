@@ -19,6 +19,7 @@ class NamedColumns:
         self.listener = listener
         self.schema = schema
         self.used: set[str] = set()
+        self.compared: set[str] = set()  # a row image may lack these, if they did not change
 
     def key_names(self) -> list[str]:
         return [self[name].name for name in self.schema.primary_key]

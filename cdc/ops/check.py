@@ -1,6 +1,5 @@
 """All checks, by subject. A server that fails hides only the checks that need it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,18 +7,19 @@ from pymysql.constants import ER
 
 from cdc import backends
 from cdc.apply.views.checks import check_view
-from cdc.apply.views.spec import ViewSpec
 from cdc.atomic_file import unwritable_part
 from cdc.binlog.source import Source
 from cdc.capture.resume import resume_point
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.settings import Settings
+from cdc.config.views import ViewSpec, views_of
 from cdc.errors import CdcError
-from cdc.findings import Finding, advice, findings_of, ok, problem
+from cdc.findings import Finding, advice, findings_of, grouped, ok, problem
 from cdc.load import load_pipeline
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.server import current_account
 from cdc.ops.preflight import PresentTables, logging_problems, table_problems
+from cdc.plan.catalog import Catalog
 from cdc.state.checkpoint import load_checkpoint
 from cdc.state.store import open_store, state_folder, state_table_denied
 from cdc.transport import choice
@@ -64,11 +64,15 @@ def _subjects(settings: Settings) -> Iterator[tuple[str, Iterator[Finding]]]:
         if transports.local.consumers and (has_mysql or not settings.state_table):
             yield "Transport", _transport(transports, is_local=True)
     yield from backends.checks(pipeline)
+    yield "Views and consumers", grouped(_consumers(pipeline, has_mysql))
+
+
+def _consumers(pipeline: Pipeline, has_mysql: bool) -> Iterator[Finding]:
     for spec in pipeline.consumers:
         if not isinstance(spec, ViewSpec):
-            yield "Views and consumers", _consumer(spec, pipeline)
+            yield from findings_of(_consumer(spec, pipeline))
         elif has_mysql:
-            yield "Views and consumers", _view(spec, pipeline)
+            yield from findings_of(_view(spec, pipeline))
 
 
 def _declarations(pipeline: Pipeline) -> Iterator[Finding]:
@@ -232,12 +236,6 @@ def _too_short(hours: float, fix: str) -> Finding:
     return advice(f"Binlog retention is {hours:.3g} hours. If cdc is down for longer, changes are lost.", fix)
 
 
-_FOREIGN_KEY = re.compile(
-    r"^\s*CONSTRAINT (.+) FOREIGN KEY .* REFERENCES (.+?) \(.*\) (ON .*?),?$", re.MULTILINE
-)
-_FIRST_TO_LOG_CASCADES = (9, 6)
-
-
 def check_tables(pipeline: Pipeline, source: Source) -> Iterator[Finding]:
     sound = f"The tables and columns of every listener exist ({len(pipeline.listeners)} checked)."
     yield from findings_of(table_problems(pipeline, source, started=()), sound)
@@ -253,28 +251,21 @@ def _idle_listeners(pipeline: Pipeline, source: Source) -> Iterator[Finding]:
 
 
 def _cascades(pipeline: Pipeline, source: Source) -> Iterator[Finding]:
-    if _logs_cascades(source):
-        return
-    # MariaDB hides referential_constraints from an account that can only read.
-    children = source.database.query(
-        "SELECT DISTINCT table_schema, table_name FROM information_schema.key_column_usage"
-        " WHERE referenced_table_name IS NOT NULL"
-    )
-    for database, table in children:
-        if not any(listener.watches(database, table) for listener in pipeline.listeners):
+    """Views follow them by themselves."""
+    catalog = Catalog(source.database)
+    carried = {it.name for view in views_of(pipeline).values() for it in pipeline.listeners_feeding(view)}
+    listeners = [each for each in pipeline.listeners if each.name not in carried]
+    for name in sorted(catalog.children, key=str) if listeners and not catalog.logs_cascades else ():
+        if not (
+            any(each.watches(name.database, name.table) for each in listeners)
+            and (table := catalog.table(name))
+        ):
             continue
-        definition = source.database.query(f"SHOW CREATE TABLE {quote_name(database, table)}")[0][1]
-        for name, parent, actions in _FOREIGN_KEY.findall(definition):
-            if cascading := re.findall(r"ON \w+ (?:CASCADE|SET NULL)", actions):
-                yield advice(
-                    f"The foreign key {name} of {database}.{table} has {' '.join(cascading)}. The binlog "
-                    f"does not show the rows that a change to {parent} cascades to, so no listener hears.",
-                    f"Have the application change the rows of {table} itself first. "
-                    "Or set `every` and `repair = true` in [verify], so that views repair themselves.",
-                )
-
-
-def _logs_cascades(source: Source) -> bool:
-    if source.server.is_mariadb or source.server.version < _FIRST_TO_LOG_CASCADES:
-        return False
-    return not source.database.value("SELECT @@innodb_native_foreign_keys")
+        for key in table.foreign_keys or ():
+            actions = {"DELETE": key.on_delete, "UPDATE": key.on_update}
+            cascading = " ".join(f"ON {event} {action}" for event, action in actions.items() if action)
+            yield advice(
+                f"The foreign key {key.name} of {name} has {cascading}. The binlog does not show the rows "
+                f"that a change to {key.parent} cascades to, so no listener hears.",
+                f"Have the application change the rows of {name.table} itself first. Or use a view.",
+            )

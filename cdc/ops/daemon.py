@@ -12,11 +12,11 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from cdc import backends
-from cdc.apply.views.spec import ViewSpec
 from cdc.capture.service import CAPTURE, Capture
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.model import suggestion
 from cdc.config.settings import Settings
+from cdc.config.views import ViewSpec
 from cdc.errors import CdcError, UsageError
 from cdc.freshness.board import Board
 from cdc.load import load_pipeline

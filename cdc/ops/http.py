@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -20,6 +20,8 @@ from cdc.config.model import as_seconds
 from cdc.errors import CdcError, UsageError
 from cdc.freshness.board import Board
 from cdc.freshness.observer import Observer
+from cdc.listeners.planned import planned
+from cdc.mysql.database import Database
 from cdc.ops.status.monitor import CONTENT_TYPE, Monitor, are_ready, exposition
 from cdc.ops.status.report import layout
 
@@ -210,7 +212,10 @@ class _OwnRoutes:
         response.data = msgspec.json.encode(self._monitor.report())
 
     def on_get_layout(self, request: falcon.Request, response: falcon.Response) -> None:
-        response.media = layout(self._monitor.pipeline)
+        pipeline = self._monitor.pipeline
+        with suppress(CdcError), Database(pipeline.settings.mysql) as database:
+            pipeline = planned(pipeline, database)
+        response.media = layout(pipeline)
 
     def on_get_page(self, request: falcon.Request, response: falcon.Response) -> None:
         name, response.content_type = _PAGE_FILES[request.path]

@@ -11,6 +11,7 @@ from cdc.capture.requirements import first_start_key, listener_problems, raise_f
 from cdc.config.declarations import ConsumerSpec, ListenerSpec, Pipeline
 from cdc.config.settings import Settings
 from cdc.errors import CdcError, ConfigError, OutageError
+from cdc.listeners.planned import planned
 from cdc.mysql.database import QueryError
 from cdc.mysql.server import log_status
 from cdc.schema.catalog import list_tables, read_schema
@@ -86,7 +87,7 @@ def logging_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError
         )
     yield from _server_id_problems(pipeline, source)
     if variables["log_bin"] == "ON":
-        yield from _filter_problems(pipeline, source)
+        yield from _filter_problems(planned(pipeline, source.database), source)
 
 
 def table_problems(

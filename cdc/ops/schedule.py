@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import islice
 
 from cdc import backends
-from cdc.apply.views.spec import ViewSpec, views_of
 from cdc.config.declarations import Pipeline
+from cdc.config.views import ViewSpec, views_of
 from cdc.errors import CdcError
 from cdc.logs import log
 from cdc.mysql.database import Database

@@ -24,7 +24,7 @@ from cdc.schema import catalog
 from cdc.schema.apply_ddl import Effect, EffectKind, apply_statement
 from cdc.schema.audit import Audit, Correction, difference
 from cdc.schema.journal import Recorder, StoredState
-from cdc.schema.operations import Dialect
+from cdc.schema.operations import Dialect, Operation
 from cdc.schema.reconstruction import Reconstruction, catch_up
 from cdc.schema.schema_state import SchemaState, Scope
 from cdc.schema.sql.parser import Parser
@@ -43,6 +43,7 @@ class History:
     def __init__(
         self, source: Source, store: Store, patterns: Sequence[TablePattern], recording: bool
     ) -> None:
+        self.last_operations: list[Operation] = []  # of the last statement that was applied
         self._source = source
         self._scope = Scope(patterns, source.server.variables.get("lower_case_table_names", "0") != "0")
         self._parser = Parser(self._scope, Dialect.of(source))
@@ -93,7 +94,8 @@ class History:
     def apply(self, statement: Statement) -> list[Effect]:
         """To be called in log order."""
         self._reconstruction.release(statement.position)
-        if not (operations := self._parser.parse(statement)):
+        self.last_operations = operations = self._parser.parse(statement)
+        if not operations:
             return []
         effects = apply_statement(self._state, statement, operations)
         # At once, and not at the next row: by then, further DDL may have hidden the schema.

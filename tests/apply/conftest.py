@@ -6,7 +6,7 @@ import pytest
 import redis
 
 from cdc import backends
-from cdc.apply.views.spec import views_of
+from cdc.config.views import views_of
 from cdc.load import load_pipeline, load_settings
 from tests.apply.catalogue import Catalogue
 

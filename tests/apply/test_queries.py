@@ -7,7 +7,7 @@ import pytest
 
 from cdc.apply.views import paging
 from cdc.apply.views.paging import KeyPage
-from cdc.apply.views.sql import Query
+from cdc.plan.sql import Query
 from tests.binlog.session import SqlSession
 
 ROWS = [("a", 1), ("a", 2), ("a", 2), ("b", 5), ("A", 70), ("a ", 900)]

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from cdc import backends
-from cdc.apply.views.spec import views_of
+from cdc.config.views import views_of
 from cdc.errors import ConfigError, OutageError
 from cdc.load import load_pipeline, load_settings
 from tests.edge.products import add_recipe

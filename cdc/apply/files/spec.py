@@ -1,15 +1,14 @@
 """`[view.NAME]` with `file`."""
 
 import re
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from pydantic import model_validator
 
-from cdc.apply.views.spec import ViewSpec
 from cdc.config.model import LocalPath
-from cdc.config.template import KeyTemplate
+from cdc.config.template import Template
+from cdc.config.views import ViewSpec
 
 
 class FileViewSpec(ViewSpec):
@@ -18,9 +17,11 @@ class FileViewSpec(ViewSpec):
 
     @model_validator(mode="after")
     def _check_file(self) -> Self:
-        example = f'"pages/{{{self.key}}}.html"'
-        if not re.fullmatch(rf"[^.{{}}]*\{{{re.escape(self.key)}\}}[^{{}}]*\.\w+", self.file.name, re.I):
+        stem = "-".join(f"{{{name}}}" for name in self.parameters) or "index"
+        example = f'"pages/{stem}.html"'
+        if not re.fullmatch(r"[^.{}]*(\{[^{}]+\}[^{}]*)*\.\w+", self.file.name) or self.file.name[0] == ".":
             raise ValueError(f"needs `file` to end in a name with its key and an extension, as in {example}")
+        self.check_naming("file")
         if self.template.parent.resolve() == self.file.parent.resolve():
             raise ValueError(f"has its `template` among its pages; give them a folder, as in {example}")
         return self
@@ -29,9 +30,12 @@ class FileViewSpec(ViewSpec):
     def folder(self) -> Path:
         return self.file.parent
 
-    @cached_property
-    def file_name(self) -> KeyTemplate:
-        return KeyTemplate.parse(self.file.name)
+    @property
+    def holds_one_row(self) -> bool:
+        return False
+
+    def naming(self) -> Template:
+        return Template.parse(self.file.name)
 
     def destination(self) -> str:
         return f"the folder {self.folder.resolve()}"

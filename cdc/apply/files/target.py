@@ -18,11 +18,13 @@ from filelock import FileLock
 
 from cdc.apply.files.page import page_of
 from cdc.apply.files.spec import FileViewSpec
+from cdc.apply.views.naming import Naming
 from cdc.apply.views.paging import paged
+from cdc.apply.views.query import ViewQuery
 from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.target import STAMP_LEAP, Claim, Entry, Memo, Outcome, Read, Rejected, Target, key_by_key
 from cdc.atomic_file import replace_file, sync_folder, unwritable_part
-from cdc.errors import OutageError
+from cdc.errors import ConfigError, OutageError
 from cdc.transport.backfills import BackfillRequest
 
 _MARK_FORMAT = 1
@@ -35,9 +37,10 @@ class FileTarget(Target):
     spec: FileViewSpec
     holds_json = False
 
-    def __init__(self, spec: FileViewSpec, pipeline: object, query: object) -> None:
+    def __init__(self, spec: FileViewSpec, pipeline: object, query: ViewQuery) -> None:
         self.spec = spec
-        self._folder = spec.folder
+        self._naming = Naming(spec, lambda: query.key_type)
+        self._folder, self._is_composite = spec.folder, len(spec.key_slots) > 1
         # Not hidden, so that `rm folder/*` takes it too.
         self._mark = self._folder / f"{spec.name}.cdc-filled"
         self._claim = self._folder / ".cdc-claim"
@@ -52,9 +55,14 @@ class FileTarget(Target):
     def fingerprint(self) -> str:
         return self.spec.fingerprint(sorted(page_of(self.spec).sources.items()))
 
-    def probe(self, fields: Sequence[str]) -> None:
+    def misfits(self, fields: Sequence[str]) -> Iterator[ConfigError]:
+        try:
+            page_of(self.spec).check(fields)
+        except ConfigError as problem:
+            yield problem
+
+    def probe(self, is_sound: bool) -> None:
         spec = self.spec
-        page_of(spec).check(fields)
         if nearest := unwritable_part(self._folder.resolve()):
             raise spec.error(
                 f"cannot make files in {nearest}.", "Let this user write there, or change `file`."
@@ -146,16 +154,18 @@ class FileTarget(Target):
     def _wanted_mark(self) -> bytes:
         return f"{_MARK_FORMAT} {self.fingerprint()}\n".encode()
 
+    def name_of(self, key: str) -> str:
+        return str(self._path(key))
+
     def _path(self, key: str) -> Path:
-        escaped = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", key)
-        return self._folder / self.spec.file_name.fill(escaped)
+        name_of = self._naming.name_of
+        return self._folder / (_escaped(name_of(key)) if self._is_composite else name_of(_escaped(key)))
 
     def _own_key(self, name: str) -> str | None:
-        escaped = self.spec.file_name.key_in(name)
-        if escaped is None:
-            return None
-        key = unquote(os.fsencode(escaped))
-        return key if self._path(key).name == name else None
+        key = self._naming.key_in(unquote(os.fsencode(name)) if self._is_composite else name)
+        if key and not self._is_composite:
+            key = unquote(os.fsencode(key))
+        return key if key is not None and self._path(key).name == name else None
 
     def _write_page(self, path: Path, page: Entry) -> None:
         signature = self._signatures / path.name
@@ -192,6 +202,10 @@ class FileTarget(Target):
                 f"The folder {self._folder} cannot be used: {error.strerror}.",
                 "Check its permissions, and the free space of its disk.",
             ) from None
+
+
+def _escaped(text: str) -> str:
+    return _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", text)
 
 
 def _content_of(path: Path) -> bytes | None:

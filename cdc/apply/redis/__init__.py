@@ -6,7 +6,7 @@ from cdc.apply.redis.spec import DeleteConsumerSpec, PublishConsumerSpec, RedisS
 BACKEND = Backend(
     __name__,
     [
-        Kind("view", "redis", RedisViewSpec, "target:RedisTarget"),
+        Kind("view", "redis", RedisViewSpec, "collection:open_target"),
         Kind("consumer", "delete", DeleteConsumerSpec, "handlers:deleter"),
         Kind("consumer", "publish", PublishConsumerSpec, "handlers:Announcer"),
     ],

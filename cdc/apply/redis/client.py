@@ -21,6 +21,7 @@ from cdc.errors import CdcError, ConfigError, OutageError
 Call = tuple[Sequence[str], Sequence[Any]]  # a script's keys and arguments for one item
 
 GRANTS = "+@string +del +persist +eval +info +scan +publish +ping +select ~cdc:* &cdc:invalidate"
+_GRANTS_FOR_SHAPES = "+@hash +@list +@set +@sortedset +type +pexpire"
 
 _TIMEOUT_SECONDS = 5
 _SCAN_COUNT = 1000
@@ -199,7 +200,7 @@ class RedisClient:
             return ConfigError(
                 f"{server} denies this user something: {said}",
                 f"Grant it with: ACL SETUSER {self.address.user or 'default'} {GRANTS}, "
-                "and ~PATTERN for each view's keys.",
+                f"and ~PATTERN for each view's keys. Shapes other than strings need {_GRANTS_FOR_SHAPES}.",
             )
         is_cluster = isinstance(error, exceptions.MovedError | exceptions.ClusterCrossSlotError)
         if (is_cluster and not self.settings.cluster) or "Cluster mode is not enabled" in said:

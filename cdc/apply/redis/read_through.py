@@ -7,10 +7,11 @@ from typing import NamedTuple, TypeVar
 
 from cdc.apply.redis.spec import RedisViewSpec
 from cdc.apply.redis.target import RedisTarget
+from cdc.apply.views.naming import STRAY
 from cdc.apply.views.paging import KeyPage
 from cdc.apply.views.query import MissingTableError, QueryFailedError
 from cdc.apply.views.target import Entry, Rejected, Render
-from cdc.apply.views.view import View, is_canonical
+from cdc.apply.views.view import View
 from cdc.errors import CdcError, OutageError
 
 
@@ -28,7 +29,7 @@ def read_through(view: View, key: str, *, store: bool = True) -> Answer:
     target, query = view.target, view.query
     assert isinstance(target, RedisTarget)
     nothing = target.nothing
-    if not is_canonical(query.key_type, key):
+    if not query.key_type.is_canonical(key):
         return Answer(nothing, False)
     answers: list[Answer] = []
     unfit = Rejected()
@@ -76,10 +77,12 @@ class Readers:
 
     def read(self, key: str, use_redis: bool) -> Answer:
         def read(view: View) -> Answer:
-            assert isinstance(view.target, RedisTarget)
             try:
                 # Another reader, of any edge, may have just loaded it.
-                stored = view.target.client.get([self._spec.redis.fill(key)])[0] if use_redis else None
+                is_named = len(self._spec.key_slots) == 1 or view.query.key_type.is_canonical(key)
+                stored = (
+                    view.target.fetch([key]).get(key) if use_redis and is_named and key[:1] != STRAY else None
+                )
             except OutageError:
                 return read_through(view, key, store=False)
             return read_through(view, key, store=use_redis) if stored is None else Answer(stored, True)

@@ -82,7 +82,7 @@ class _ViewRoute:
             raise RefusedError(
                 429, "Too many unknown keys were asked for. See [http] unknown_keys_per_second."
             )
-        key = _key_in(request)
+        key = _key_in(request) if self._specs[name].key_slots else ""
         try:
             with self._turns.take((name, key)):
                 value, is_real = self._readers_of(name).read(key, request.get_param("redis") != "0")
@@ -98,7 +98,7 @@ class _ViewRoute:
             response.content_type = falcon.MEDIA_JSON
 
     def _refresh(self, request: falcon.Request, response: falcon.Response, name: str) -> None:
-        key = _key_in(request)
+        key = _key_in(request) if self._specs[name].key_slots else ""
         with self._turns.take((name, key)):
             if reason := self._readers_of(name).refresh(key):
                 raise RefusedError(422, f"That key cannot be refreshed: {reason}")

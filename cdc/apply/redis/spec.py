@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainValidator, SecretStr, model_validator
 
-from cdc.apply.views.spec import ViewSpec
 from cdc.config.address import Address
 from cdc.config.declarations import ChangeFilter, ConsumerSpec, ListenerSpec
 from cdc.config.model import OneOrMore, Seconds
 from cdc.config.settings import HostAndPort, Section, Several, url_with
-from cdc.config.template import KeyTemplate, split_template
+from cdc.config.template import KeyTemplate, Template, split_template
+from cdc.config.views import ViewSpec
 
 
 class RedisSettings(Section):
@@ -25,27 +25,41 @@ class RedisSettings(Section):
 
 
 class RedisViewSpec(ViewSpec):
-    redis: Annotated[KeyTemplate, PlainValidator(KeyTemplate.parse)]
-    shape: Literal["rows", "row", "value"] = "rows"
+    redis: Annotated[Template, PlainValidator(Template.parse)]
+    shape: Literal["rows", "row", "value", "hash", "set", "list", "sorted_set"] = "rows"
     ttl: Seconds | None = None
     on_demand: bool = False
 
     @model_validator(mode="after")
     def _check_template(self) -> Self:
-        if self.redis.name.lower() != self.key.lower():
-            raise ValueError(f"has {{{self.redis.name}}} in `redis`; it needs its key there, {{{self.key}}}")
+        if not self.is_collection:
+            self.check_naming("redis")
+        elif self.ttl or self.on_demand:
+            raise ValueError("is one collection for all keys, so no key can have a `ttl` or be `on_demand`")
         if not self.redis.prefix:
             raise ValueError(
-                f'needs text before the key in `redis`, as in "{self.name}:{{{self.key}}}": '
+                f'needs text before the key in `redis`, as in "{self.name}:{{{self.redis.slots[0].name}}}": '
                 "that is how it tells its own Redis keys from others"
             )
         return self
 
+    @property
+    def is_collection(self) -> bool:
+        """One Redis key, to which each of the view's keys gives its members."""
+        return bool(self.parameters) and not self.redis.slots and self.shape in ("set", "sorted_set")
+
+    @property
+    def holds_one_row(self) -> bool:
+        return self.shape in ("row", "value", "hash")
+
+    def naming(self) -> Template:
+        return self.redis
+
     def destination(self) -> str:
-        return f"the Redis keys `{self.redis.fill('*')}`"
+        return f"the Redis key{'s' * bool(self.redis.slots)} `{self.redis.pattern('*')}`"
 
     def _entries_depend_on(self) -> tuple[object, ...]:
-        return *super()._entries_depend_on(), self.redis.fill("{}"), self.shape, self.ttl, self.on_demand
+        return *super()._entries_depend_on(), self.redis.pattern("{}"), self.shape, self.ttl, self.on_demand
 
 
 class RedisConsumerSpec(ConsumerSpec, ChangeFilter):

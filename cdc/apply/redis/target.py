@@ -1,24 +1,24 @@
-"""A view's entries as Redis strings."""
+"""A view's entries as Redis keys, one for each."""
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import msgspec
 
 from cdc.apply.redis import fencing
 from cdc.apply.redis.client import RedisClient
+from cdc.apply.redis.shapes import SHAPES
 from cdc.apply.redis.spec import RedisSettings, RedisViewSpec
+from cdc.apply.views.naming import Naming
 from cdc.apply.views.paging import paged
 from cdc.apply.views.query import ViewQuery
-from cdc.apply.views.query_result import QueryResult, json_cells, json_objects, plain_texts
-from cdc.apply.views.spec import views_of
+from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.target import (
     STAMP_LEAP,
     Claim,
     Entry,
-    InvalidEntryError,
     Memo,
     Outcome,
     Read,
@@ -27,7 +27,8 @@ from cdc.apply.views.target import (
     key_by_key,
 )
 from cdc.config.declarations import Pipeline
-from cdc.errors import WorkerFailedError
+from cdc.config.views import views_of
+from cdc.errors import ConfigError, WorkerFailedError
 from cdc.logs import log
 from cdc.pools import Share
 from cdc.transport.backfills import BackfillRequest
@@ -36,14 +37,23 @@ _MARK_FORMAT = 2
 _OUR_PREFIXES = ("cdc:fence", "cdc:filled:", "cdc:own", "cdc:claim:", "cdc:memo:", "cdc:stamp:")
 _VALUES_AT_ONCE = 20  # of others, which may be large
 
-# For each key that holds a string: its name, and that string's first two bytes and its last.
+# For each key that exists: its name, and a string's first two bytes and its last.
 _ENDS = """
 local found = {}
 for _, name in ipairs(KEYS) do
   local first = redis.pcall('GETRANGE', name, 0, 1)
-  if type(first) == 'string' and (first ~= '' or redis.call('GET', name)) then
+  if type(first) ~= 'string' then
+    found[#found + 1] = {name, false}
+  elseif first ~= '' or redis.call('GET', name) then
     found[#found + 1] = {name, first .. redis.call('GETRANGE', name, -1, -1)}
   end
+end
+return found"""
+
+_READ = """
+local found = {}
+for _, name in ipairs(KEYS) do
+  if redis.call('TYPE', name).ok == ARGV[1] then found[#found + 1] = {name, redis.call(%s)} end
 end
 return found"""
 
@@ -63,7 +73,10 @@ class RedisTarget(Target):
         self.spec = spec
         self._share = Share(RedisClient, pipeline.settings.section(RedisSettings))
         self.client = self._share.client
-        self.nothing = self._entry_of([])
+        self._shape = SHAPES[spec.shape]
+        self._script = fencing.WRITE_STRUCTURES if self._shape.read else fencing.WRITE_STRINGS
+        self._naming = Naming(spec, lambda: query.key_type)
+        self.nothing = self._shape.entry_of([])
         self.holds_json = spec.shape != "value"
         self.on_demand = spec.on_demand
         self.may_lack_entries = spec.on_demand or spec.ttl is not None
@@ -73,7 +86,7 @@ class RedisTarget(Target):
             if isinstance(other, RedisViewSpec) and other != spec
         ]
         self._fields = query.field_names
-        pattern, pipeline_name = spec.redis.fill("{}"), spec.origin.pipeline
+        pattern, pipeline_name = spec.redis.pattern("{}"), spec.origin.pipeline
         self._claim_name = f"cdc:claim:{pattern}"
         self._memo_name, self._stamp_name = f"cdc:memo:{pattern}", f"cdc:stamp:{pattern}"
         self._author = b"%d" % zlib.crc32(f"{pipeline_name} {pattern}".encode())  # a number takes least room
@@ -85,60 +98,70 @@ class RedisTarget(Target):
     def close(self) -> None:
         self._share.close()
 
-    def probe(self, fields: Sequence[str]) -> None:
-        spec = self.spec
-        if spec.shape == "value" and len(fields) != 1:
-            raise spec.error(f'selects {len(fields)} columns; shape = "value" needs one.')
+    def misfits(self, fields: Sequence[str]) -> Iterator[ConfigError]:
+        spec, needed = self.spec, self._shape.columns
+        if needed and len(fields) != len(needed):
+            count = ("one", "two")[len(needed) - 1]
+            yield spec.error(
+                f'selects {len(fields)} column{"s" * (len(fields) > 1)}; shape = "{spec.shape}" needs {count}: '
+                f"{', then '.join(needed)}."
+            )
+
+    def probe(self, is_sound: bool) -> None:
         self.client.run_ids()
 
     def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
-        rows: Sequence[Entry]
-        if self.holds_json:
-            rows = json_objects({name: json_cells(column) for name, column in found.columns.items()})
-        else:
-            rows = plain_texts(next(iter(found.columns.values())))
-        return key_by_key(found.by_key(rows), self._entry_of, rejected)
-
-    def _entry_of(self, rows: list[Any]) -> Entry:
-        if self.spec.shape == "rows":
-            return b"[%b]" % b",".join(rows)
-        if len(rows) > 1:
-            raise InvalidEntryError(
-                f'the query gave {len(rows)} rows, and shape = "{self.spec.shape}" holds one'
-            )
-        return rows[0] if rows else None
+        return key_by_key(found.by_key(self._shape.rows(found)), self._shape.entry_of, rejected)
 
     def update(self, keys: Sequence[str], read: Read) -> Outcome:
         if not self.on_demand:
             return self.store(keys, read)
-        fencing.drop(self.client, [self.spec.redis.fill(key) for key in keys])
+        fencing.drop(self.client, list(map(self.name_of, keys)))
         return Outcome()
 
     def store(self, keys: Sequence[str], read: Read) -> Outcome:
-        name_of = self.spec.redis.fill
-        keys_by_name = {name_of(key): key for key in keys}
-        names = list(keys_by_name)
-        token = fencing.take_token(self.client, names)
+        places = {key: self._place(key) for key in keys}
+        token = fencing.take_token(self.client, places.values())
+        terms = fencing.Terms(
+            token, round(max(1, 1000 * ttl)) if (ttl := self.spec.ttl) else 0, self._author, self._shape.type
+        )
+        write = partial(fencing.write, self.client, self._script, terms, places)
         try:
-            values = {name_of(key): entry for key, entry in read(self.render).items()}
+            entries = read(self.render)
         except WorkerFailedError:
-            fencing.write(self.client, token, names, {}, None, self._author)
+            write({})
             raise
-        lost = fencing.write(self.client, token, names, values, self.spec.ttl, self._author)
-        return Outcome(again={keys_by_name[name] for name in lost})
+        return Outcome(again=write(self._values(entries)))
+
+    def name_of(self, key: str) -> str:
+        return self._naming.name_of(key) if self.spec.redis.slots else self.spec.redis.prefix
+
+    def _place(self, key: str) -> fencing.Place:
+        return fencing.place_of(self.client, self._naming.name_of(key))
+
+    def _values(self, entries: Mapping[str, Entry]) -> Mapping[str, Entry]:
+        """As the script takes them."""
+        return entries
 
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
-        values = self.client.get([self.spec.redis.fill(key) for key in keys])
-        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+        shape, by_name = self._shape, {self.name_of(key): key for key in keys}
+        if shape.read:
+            found = self.client.run(_READ % shape.read, [([name], ()) for name in by_name], shape.type)
+            return {by_name[name.decode()]: entry for name, items in found if (entry := shape.stored(items))}
+        values = self.client.get(list(by_name))
+        return {key: value for key, value in zip(by_name.values(), values, strict=True) if value is not None}
 
     def stored_keys(self) -> Iterator[list[str]]:
         template = self.spec.redis
-        names = self.client.scan(f"{_glob_escaped(template.prefix)}*{_glob_escaped(template.suffix)}")
-        for page in paged(names):
+        glob = "*".join(map(_glob_escaped, template.texts))
+        for page in paged(self.client.scan(glob) if template.slots else [template.prefix.encode()]):
             keys = [key for name in page if (key := self._own_key(name)) is not None]
             signed = self._signed(keys)
             unsigned = self._ends([key for key in keys if key not in signed])
-            yield [*signed, *(key for key, ends in unsigned.items() if self._could_be_an_entry(ends))]
+            if self._shape.read:
+                yield [*signed, *self.fetch([key for key, ends in unsigned.items() if ends is None])]
+            else:
+                yield [*signed, *(key for key, ends in unsigned.items() if self._could_be_an_entry(ends))]
 
     def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
         present = [key for key, ends in self._ends(keys).items() if not self._is_nothing(ends)]
@@ -146,7 +169,7 @@ class RedisTarget(Target):
         unsigned = [key for key, is_ours in signed.items() if not is_ours]
         for key in set(unsigned) - self._ends(unsigned).keys():  # deleted meanwhile, with its signature
             del signed[key]
-        if unsigned and self.holds_json and any(self.client.get(self._old_marks())):
+        if unsigned and self.spec.shape in ("rows", "row") and any(self.client.get(self._old_marks())):
             fields = self._fields()
             for start in range(0, len(unsigned), _VALUES_AT_ONCE):
                 for key, entry in self.fetch(unsigned[start : start + _VALUES_AT_ONCE]).items():
@@ -227,22 +250,23 @@ class RedisTarget(Target):
         return evictions > before[0] and flushes == before[1]
 
     def _signed(self, keys: list[str]) -> set[str]:
-        found = self.client.get(
-            [fencing.signature_of(self.client, self.spec.redis.fill(key)) for key in keys]
-        )
+        found = self.client.get([fencing.signature_of(self.client, self.name_of(key)) for key in keys])
         return {key for key, author in zip(keys, found, strict=True) if author == self._author}
 
-    def _ends(self, keys: Sequence[str]) -> dict[str, bytes]:
-        keys_by_name = {self.spec.redis.fill(key): key for key in keys}
+    def _ends(self, keys: Sequence[str]) -> dict[str, bytes | None]:
+        """None for one that is not a string."""
+        keys_by_name = {self.name_of(key): key for key in keys}
         found = self.client.run(_ENDS, [([name], ()) for name in keys_by_name])
         return {keys_by_name[name.decode()]: ends for name, ends in found}
 
-    def _is_nothing(self, ends: bytes) -> bool:
-        return ends[:2] == self.nothing
+    def _is_nothing(self, ends: bytes | None) -> bool:
+        return ends is not None and ends[:2] == self.nothing
 
-    def _could_be_an_entry(self, ends: bytes) -> bool:
+    def _could_be_an_entry(self, ends: bytes | None) -> bool:
         """A counter or a note that an application keeps under the same prefix is not even reported."""
-        return not self.holds_json or (ends[:1] + ends[-1:] in (b"[]", b"{}") and not self._is_nothing(ends))
+        if ends is None or not self.holds_json:
+            return ends is not None
+        return ends[:1] + ends[-1:] in (b"[]", b"{}") and not self._is_nothing(ends)
 
     def _has_fields(self, entry: bytes, fields: list[str]) -> bool:
         """Until its first pass has signed them, that is how the view knows the entries of format 1."""
@@ -255,12 +279,13 @@ class RedisTarget(Target):
             name = stored_name.decode()
         except UnicodeDecodeError:
             return None
-        key = self.spec.redis.key_in(name)
+        key = self._naming.key_in(name)
         if key is None or name.startswith(_OUR_PREFIXES):
             return None
         # `user:{name}` leaves `user:ann:orders` to a view of `user:{name}:orders`.
-        rivals = (other.redis.key_in(name) for other in self._others)
-        return None if any(rival is not None and len(rival) <= len(key) for rival in rivals) else key
+        fixed = len(self.spec.redis.pattern(""))
+        rivals = (other.redis for other in self._others)
+        return None if any(len(it.pattern("")) >= fixed and it.could_make(name) for it in rivals) else key
 
 
 def _glob_escaped(text: str) -> str:

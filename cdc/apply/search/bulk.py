@@ -1,14 +1,17 @@
 """Versioned writes by `_bulk`, and what the answer means for each of them."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 import msgspec
 
 from cdc.apply.search.client import RequestRefusedError, SearchClient
 from cdc.apply.search.mapping import parents
-from cdc.apply.views.query_result import encoded
+from cdc.apply.search.routing import without_routing
+from cdc.apply.views.paging import paged
+from cdc.apply.views.query_result import encode_json, encoded
 from cdc.apply.views.target import BusyError, Entry, Outcome
 
 _MAX_ID_BYTES = 512
@@ -41,20 +44,27 @@ class Bulk:
         self.stored_versions: dict[str, int] = {}
         self.refused_fields: dict[str, str | None] = {}
 
-    def write(self, path: str, entries: Mapping[str, Entry]) -> None:
+    def write(self, path: str, entries: Mapping[str, Entry], each_shard: Sequence[str] = ()) -> None:
+        """By id. With a routing to `each_shard`, no other copy of a document stays."""
         # One such id would fail the whole request.
         keys = [key for key in entries if 0 < len(key.encode()) <= _MAX_ID_BYTES]
         if len(keys) < len(entries):
             reason = f"not a key: a document's id needs 1 to {_MAX_ID_BYTES} bytes"
             self.outcome.rejected |= dict.fromkeys(entries.keys() - keys, reason)
-        if keys:
-            self._send(path, keys, entries)
+        if written := [key for key in keys if entries[key] is not None] if each_shard else keys:
+            self._send(path, written, lambda some: self._lines(some, entries, bool(each_shard)))
+        failed = self.outcome.again | self.outcome.rejected.keys()
+        if swept := [(key, routing) for key in keys if key not in failed for routing in each_shard]:
+            for some in paged(swept):
+                self._post(
+                    path, [key for key, _ in some], b"".join(starmap(self._deletion, some)), is_sweep=True
+                )
 
     def created(self) -> Iterator[str]:
         for keys, reply in self._replies:
             yield from (key for key, result in _results(keys, reply) if result["status"] == _CREATED)
 
-    def _lines(self, keys: list[str], entries: Mapping[str, Entry]) -> bytes:
+    def _lines(self, keys: list[str], entries: Mapping[str, Entry], is_routed: bool) -> bytes:
         usual = _VERSIONED % self._version
         higher = {key: _VERSIONED % version for key, version in self._higher_versions.items()}
         pieces: list[bytes] = []
@@ -62,11 +72,16 @@ class Bulk:
             if (entry := entries[key]) is None:
                 pieces += b'{"delete":{"_id":', quoted, higher.get(key, usual)
             else:
-                pieces += b'{"index":{"_id":', quoted, higher.get(key, usual), entry, b"\n"
+                routing, entry = without_routing(entry) if is_routed else (b"", entry)
+                pieces += b'{"index":{"_id":', quoted, routing, higher.get(key, usual), entry, b"\n"
         return b"".join(pieces)
 
-    def _send(self, path: str, keys: list[str], entries: Mapping[str, Entry]) -> None:
-        body = self._lines(keys, entries)
+    def _deletion(self, key: str, routing: str) -> bytes:
+        place = b'{"delete":{"_id":%b,"routing":%b' % (encode_json(key), encode_json(routing))
+        return place + _VERSIONED % self._higher_versions.get(key, self._version)
+
+    def _send(self, path: str, keys: list[str], lines: Callable[[list[str]], bytes]) -> None:
+        body = lines(keys)
         size = len(body)
         if (size <= _MAX_REQUEST_BYTES or len(keys) == 1) and self._post(path, keys, body):
             return
@@ -76,9 +91,9 @@ class Bulk:
             return
         step = max(1, len(keys) // (size // _MAX_REQUEST_BYTES + 2))
         for first in range(0, len(keys), step):
-            self._send(path, keys[first : first + step], entries)
+            self._send(path, keys[first : first + step], lines)
 
-    def _post(self, path: str, keys: list[str], body: bytes) -> bool:
+    def _post(self, path: str, keys: list[str], body: bytes, is_sweep: bool = False) -> bool:
         """False if it is too large for the server."""
         shown = "errors,items.*.status,items.*.error"
         reply = self._client.request(
@@ -90,13 +105,19 @@ class Bulk:
             filter_path=shown,
             **self._parameters,
         )
+        if reply is None and is_sweep:
+            raise self._client.failure(_TOO_LARGE, f"{len(keys)} deletions are too many for one request")
         if reply is None:
             return False
         self._replies.append((keys, reply))
         for key, result in _results(keys, reply) if reply.errors else ():
-            if "error" in result:
+            if "error" in result and not (is_sweep and self._has_just_written(key, result)):
                 self._note_failure(key, result["status"], result["error"])
         return True
+
+    def _has_just_written(self, key: str, result: dict[str, Any]) -> bool:
+        stored = result["status"] == _CONFLICT and _STORED_VERSION.search(str(result["error"]))
+        return bool(stored and int(stored[1]) == self._higher_versions.get(key, self._version))
 
     def _note_failure(self, key: str, status: int, error: Any) -> None:
         if status == _CONFLICT:

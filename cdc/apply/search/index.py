@@ -1,7 +1,7 @@
 """An index as the server describes it, and the making of a new one or of a scratch one."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -20,11 +20,14 @@ from cdc.apply.search.mapping import (
 from cdc.apply.search.select_list import SelectList
 from cdc.apply.search.spec import SearchViewSpec
 from cdc.apply.views.target import Claim, Memo
+from cdc.config.template import Slot, Template
 from cdc.errors import CdcError, ConfigError, OutageError
 
 _MARK_FORMAT = 1
 _CLAIM = "cdc_claim"  # beside the mark `cdc`, which only an index that we created has
 _MEMO = "cdc_memo"
+# A view with an `id` may share the index. Its memo and this mark have `:VIEW` after their names.
+_FILLED, _ROUTED = "cdc_filled", "cdc_routed"
 _FIELD_LIMIT = 10_000  # each attribute name costs two fields, and the default is 1,000
 
 
@@ -69,7 +72,7 @@ class Index:
 
     @property
     def memo(self) -> Memo | None:
-        stored = self._meta.get(_MEMO)
+        stored = self._meta.get(self._own(_MEMO))
         return Memo.parse(msgspec.json.encode(stored), f"`_meta` of `{self.name}`") if stored else None
 
     @property
@@ -79,13 +82,32 @@ class Index:
     @property
     def filled_by(self) -> str | None:
         """The fingerprint of the view for which a backfill of an index of our own was last asked for."""
-        filled_by: str | None = self._meta.get("cdc", {}).get("filled_by")
+        named = self._meta.get(f"{_FILLED}:{self._spec.name}")
+        filled_by: str | None = (named or ({} if self._spec.id else self._meta.get("cdc", {}))).get(
+            "filled_by"
+        )
         return filled_by
 
     @property
     def is_fitted(self) -> bool:
         """False if it was last backfilled by a release that fitted only dates to their fields."""
-        return bool(self._meta.get("cdc", {}).get("fitted"))
+        return bool(self._spec.id or self._meta.get("cdc", {}).get("fitted"))
+
+    @property
+    def was_routed(self) -> bool:
+        """Whether the view has ever written to it with `routing`."""
+        return f"{_ROUTED}:{self._spec.name}" in self._meta
+
+    @property
+    def ids_of_others(self) -> list[Template]:
+        """Of the views that have filled it, declared or not."""
+        others = (
+            name for name in self._meta if name.startswith(_FILLED) and name != f"{_FILLED}:{self._spec.name}"
+        )
+        return [Template(tuple(it := self._meta[name]["id"]), (Slot(""),) * (len(it) - 1)) for name in others]
+
+    def _own(self, name: str) -> str:
+        return f"{name}:{self._spec.name}" if self._spec.id else name
 
     @property
     def is_dynamic(self) -> bool:
@@ -108,17 +130,24 @@ class Index:
         plain = {name: field for name, field in top.items() if "properties" not in field}
         declared = self._spec.mapping
         return (
-            self._meta.keys() <= {_CLAIM, _MEMO}
+            all(name.startswith("cdc_") for name in self._meta)
             and not self.aliases
             and all(field in DYNAMIC_FIELDS for field in plain.values())
             and any(name in declared and declared[name] != field for name, field in plain.items())
         )
 
     def require_writable(self) -> None:
-        if is_on(self.mapping.get("_routing", {}).get("required")) and not self.is_routed_by_alias:
-            raise self._spec.error(
-                f"writes to `{self._spec.index}`, whose mapping requires routing; cdc sends none.",
-                f"Name another index, or make this one anew with `cdc sync {self._spec.name} --rebuild`.",
+        spec = self._spec
+        anew = f"Name another index, or make this one anew with `cdc sync {spec.name} --rebuild`."
+        if spec.routing:
+            if self.is_routed_by_alias or self.settings.get("routing_partition_size", "1") != "1":
+                raise spec.error(
+                    f"has `routing`, and `{spec.index}` routes documents in a way of its own.", anew
+                )
+        elif is_on(self.mapping.get("_routing", {}).get("required")) and not self.is_routed_by_alias:
+            raise spec.error(
+                f"writes to `{spec.index}`, whose mapping requires routing; the view has none.",
+                f'Give it one, as in routing = "{{customer_id}}". Or: {anew}',
             )
 
     def add_fields(self, added: Fields) -> None:
@@ -127,7 +156,13 @@ class Index:
 
     def mark_filled(self) -> None:
         self.reread_meta()
-        self._put_meta("cdc", self._meta.get("cdc", {}) | _mark(self._spec.fingerprint()))
+        self._meta.pop(f"{_FILLED}:{self._spec.name}", None)  # from a time when it had an `id`
+        name, mark = _filled_mark(self._spec)
+        self._put_meta(name, self._meta.get(name, {}) | mark)
+
+    def mark_routed(self) -> None:
+        self.reread_meta()
+        self._put_meta(f"{_ROUTED}:{self._spec.name}", {"format": _MARK_FORMAT})
 
     def store_claim(self, claim: Claim) -> None:
         self.reread_meta()
@@ -135,7 +170,7 @@ class Index:
 
     def store_memo(self, memo: Memo) -> None:
         self.reread_meta()
-        self._put_meta(_MEMO, msgspec.to_builtins(memo))
+        self._put_meta(self._own(_MEMO), msgspec.to_builtins(memo))
 
     def reread_meta(self) -> None:
         """Other processes change it, and it is written whole."""
@@ -158,10 +193,20 @@ def uuid_in(settings: dict[str, Any]) -> str:
     return " ".join(filter(None, (settings.get("uuid"), settings.get("history.uuid"))))
 
 
-def create_index(client: SearchClient, spec: SearchViewSpec, name: str, alias: str | None = None) -> None:
-    """An index with an alias is a rebuild, which its maker backfills. Any other asks the daemon to."""
-    mark = _mark(spec.fingerprint() if alias else None) | {"id": secrets.token_hex(8)}
-    mapping = {"_meta": {"cdc": mark}} | new_mapping(client, spec)
+def create_index(
+    client: SearchClient, views: Sequence[SearchViewSpec], name: str, alias: str | None = None
+) -> None:
+    """For the views that share it.
+
+    An index with an alias is a rebuild, which its maker backfills. Any other asks the daemon to.
+    """
+    merged = {
+        key: {k: v for each in views for k, v in getattr(each, key).items()}
+        for key in ("mapping", "settings")
+    }
+    spec, meta = views[0].model_copy(update=merged), dict(map(_filled_mark, views if alias else ()))
+    meta["cdc"] = meta.get("cdc", {"format": _MARK_FORMAT}) | {"id": secrets.token_hex(8)}
+    mapping = {"_meta": meta} | new_mapping(client, spec)
     body: dict[str, Any] = {
         "settings": new_settings(spec),
         "mappings": {spec.mapping_type: mapping} if client.has_mapping_types else mapping,
@@ -204,8 +249,13 @@ def unmapped_fields(spec: SearchViewSpec, selection: SelectList, index: Index | 
     return added | {path: {"type": "date"} for path in dates if path != "_id" and path not in spec.attributes}
 
 
-def _mark(filled_by: str | None) -> dict[str, Any]:
-    return {"format": _MARK_FORMAT} | ({} if filled_by is None else {"filled_by": filled_by, "fitted": True})
+def _filled_mark(spec: SearchViewSpec) -> tuple[str, dict[str, Any]]:
+    mark = {"format": _MARK_FORMAT, "filled_by": spec.fingerprint()}
+    return (
+        (f"{_FILLED}:{spec.name}", mark | {"id": spec.id.texts})
+        if spec.id
+        else ("cdc", mark | {"fitted": True})
+    )
 
 
 _ALIAS_LIMITS = {"filter": "a filter", "index_routing": "routing", "search_routing": "routing"}
@@ -214,13 +264,19 @@ _ALIAS_LIMITS = {"filter": "a filter", "index_routing": "routing", "search_routi
 def require_no_routing(client: SearchClient, spec: SearchViewSpec, index: Index) -> None:
     """A routed document may be on another shard than its id leads to, so a write makes a twin of it."""
     index.require_writable()
-    if index.is_routed_by_alias or index.settings.get("number_of_shards") == "1":
+    if (
+        spec.routing
+        or index.was_routed
+        or index.is_routed_by_alias
+        or index.settings.get("number_of_shards") == "1"
+    ):
         return
-    if routed := client.count(index.name, {"exists": {"field": "_routing"}}):
+    if not index.ids_of_others and (routed := client.count(index.name, {"exists": {"field": "_routing"}})):
         raise spec.error(
             f"writes to `{spec.index}`, which holds {routed:,} documents that were written with routing. "
             "cdc finds a document by its id alone, so it would leave them beside its own.",
-            f"`cdc sync {spec.name} --rebuild` makes the index anew. Searches must then send no routing.",
+            f"Give the view that `routing`. Or `cdc sync {spec.name} --rebuild` makes the index anew, and "
+            "searches must then send none.",
         )
 
 

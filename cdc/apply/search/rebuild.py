@@ -32,24 +32,28 @@ class Rebuild:
         spec = target.spec
         target.look()
         if (old := target.index) and old.name == spec.index and not (old.is_wholly_ours or view.adopts):
-            _refuse_to_lose_foreign_documents(view)
+            for each in target.views:
+                with view.another(each) as beside:
+                    _refuse_to_lose_foreign_documents(beside)
         # The name tells whether an interrupted rebuild was for the view and the mapping as they are now.
-        design = f"-{zlib.crc32(repr((spec.fingerprint(), spec.mapping, spec.settings)).encode()):08x}"
+        designs = sorted(repr((each.fingerprint(), each.mapping, each.settings)) for each in target.views)
+        design = f"-{zlib.crc32(''.join(designs).encode()):08x}"
         if target.rebuilding and (restart or not target.rebuilding.name.endswith(design)):
             target.client.request("DELETE", f"/{target.rebuilding.name}", absent=[404])
             target.look()
         if not target.rebuilding:
             name = f"{spec.index}-{datetime.now(UTC):%Y%m%d-%H%M%S%f}"[:-3] + design
-            create_index(target.client, spec, name, self._alias)
+            create_index(target.client, target.views, name, self._alias)
             target.look()
         assert target.rebuilding
         self._new = target.rebuilding
-        # The same view, writing to the new index alone.
-        self.spec = spec.model_copy(update={"index": self._new.name})
+        # Each view of the index, and the same writing to the new index alone.
+        self.name = self._new.name
+        self.views = [(each, each.model_copy(update={"index": self.name})) for each in target.views]
 
-    def note_rejections(self, rejected: Rejected) -> None:
+    def note_rejections(self, live: View, rejected: Rejected) -> None:
         """Raise if search would lose a document that it has now."""
-        if lost := next(iter(self._target.fetch(list(rejected))), None):
+        if lost := next(iter(live.target.fetch(list(rejected))), None):
             raise LostDocumentError(
                 f"The new index refuses the document {lost}, which the live one has: {rejected[lost]}",
                 "The live index is untouched. Correct the view's `mapping`, and rebuild again.",

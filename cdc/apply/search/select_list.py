@@ -13,10 +13,10 @@ from sqlglot import exp
 from cdc.apply.search.lineage import Lineage, ValueOrigin, function_name, span_of
 from cdc.apply.views.query import ViewQuery
 from cdc.apply.views.query_result import QueryResult, is_plain_text
-from cdc.apply.views.sql import Edit, Query
 from cdc.binlog.table_schema import GEOMETRIES
 from cdc.mysql.database import QueryError, quote_name
 from cdc.mysql.results import ResultColumn
+from cdc.plan.sql import Edit, Query
 
 TWIN_PREFIX = "cdc_utc_"
 _IN_UTC = "(TIMESTAMP'1970-01-01 00:00:00' + INTERVAL NULLIF(UNIX_TIMESTAMP({}), 0) SECOND)"
@@ -187,7 +187,9 @@ class SelectList:
     def _is_accepted(self, text: str) -> bool:
         if text != self._declared:
             try:
-                self._view_query.database.select(Query(text, self._view_query.spec.key).for_no_key())
+                self._view_query.database.select(
+                    self._view_query.bound(Query(text, self._query.names).for_no_key())
+                )
             except QueryError:
                 return False
         return True
@@ -220,7 +222,9 @@ class SelectList:
         tests = ", ".join(f"JSON_ARRAY(COALESCE({quote_name(name)}, JSON_ARRAY()))" for name in texts)
         nulls = f"(SELECT 1 AS cdc_one) cdc_one LEFT JOIN ({self._query.for_no_key()}) cdc_rows ON FALSE"
         try:
-            (answers,) = self._view_query.database.query(f"SELECT {tests} FROM {nulls}")
+            (answers,) = self._view_query.database.query(
+                self._view_query.bound(f"SELECT {tests} FROM {nulls}")
+            )
         except QueryError:  # not every query can be a derived table
             answers = ("",) * len(texts)
         return {

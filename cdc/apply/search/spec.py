@@ -1,14 +1,15 @@
 """`[view.NAME]` with `index`."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr, model_validator
 
-from cdc.apply.views.spec import ViewSpec
 from cdc.config.address import Address
 from cdc.config.model import OneOrMore
 from cdc.config.settings import Section, url_with
+from cdc.config.template import Template
+from cdc.config.views import ViewSpec
 
 
 class ElasticsearchSettings(Section):
@@ -37,9 +38,27 @@ class SearchViewSpec(ViewSpec):
     mapping_type: str = Field(default="doc", pattern=r"^\w+$")
     numbers: OneOrMore[str] = ()
     attributes: dict[str, str] = Field(default_factory=dict)
+    id: Annotated[Template, PlainValidator(Template.parse)] | None = None
+    routing: Annotated[Template, PlainValidator(Template.parse)] | None = None
+
+    @model_validator(mode="after")
+    def _check_templates(self) -> Self:
+        self.check_naming("id")
+        if self.routing and not self.routing.slots:
+            raise ValueError('needs a column in `routing`, as in "{customer_id}"')
+        return self
+
+    @property
+    def holds_one_row(self) -> bool:
+        return True
+
+    def naming(self) -> Template:
+        """With no `id`, the key's values joined by `:`. With no key either, the view's name."""
+        return self.id or Template.parse(":".join(f"{{{name}}}" for name in self.parameters) or self.name)
 
     def destination(self) -> str:
         return f"the index `{self.index}`"
 
     def _entries_depend_on(self) -> tuple[object, ...]:
-        return *super()._entries_depend_on(), self.numbers, self.attributes
+        templates = (repr(each) for each in (self.id, self.routing) if each)
+        return *super()._entries_depend_on(), self.numbers, self.attributes, *templates

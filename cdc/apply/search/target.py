@@ -8,8 +8,9 @@ and one that went to another index than the one it set out for.
 
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -27,16 +28,20 @@ from cdc.apply.search.index import (
     unmapped_fields,
     uuid_in,
 )
-from cdc.apply.search.mapping import INTEGER_BITS, by_path
+from cdc.apply.search.mapping import INTEGER_BITS, by_path, is_on
+from cdc.apply.search.routing import routed, routings_to_each_shard, with_routing
 from cdc.apply.search.select_list import SelectList
+from cdc.apply.search.sharing import conflict_between
 from cdc.apply.search.spec import ElasticsearchSettings, SearchViewSpec
+from cdc.apply.views.naming import STRAY, Naming
 from cdc.apply.views.paging import PAGE_SIZE, paged
 from cdc.apply.views.query import ViewQuery
 from cdc.apply.views.query_result import QueryResult
 from cdc.apply.views.target import Claim, Entry, Memo, Outcome, Read, Rejected, Target
-from cdc.apply.views.view import require_fields
+from cdc.apply.views.view import unselected
 from cdc.config.declarations import Pipeline
-from cdc.errors import CdcError, OutageError
+from cdc.config.views import ViewSpec, views_of
+from cdc.errors import CdcError, ConfigError, OutageError
 from cdc.mysql.server import clock_micros
 from cdc.pools import Share
 from cdc.transport.backfills import BackfillRequest
@@ -45,6 +50,7 @@ _TOMBSTONES_TRUSTED_SECONDS = 30  # half the default of `index.gc_deletes`
 _LOOK_STANDS_SECONDS = 0.05
 # No cdc wrote a version before 2026, and MySQL's clock may since have been set back a little.
 _EARLIEST_MICROS, _SET_BACK_MICROS = 1_767_225_600_000_000, 3_600_000_000
+_LONGEST_NUMBER = 20
 _SCROLL_KEPT = "30m"
 _SCROLL_SIZE = 5 * PAGE_SIZE
 # `_id` is left out of the document instead: queries written for Canal's adapter select the key by that name.
@@ -59,6 +65,7 @@ class _Stored(msgspec.Struct, gc=False):
     _id: str
     _source: msgspec.Raw = msgspec.Raw()
     _version: int = 0  # if there is such a document
+    _routing: str | None = None
     error: Any = None
 
 
@@ -78,7 +85,11 @@ class SearchTarget(Target):
         self.rebuild_alias = f"{spec.index}-cdc-rebuild"
         self.index: Index | None = None
         self.rebuilding: Index | None = None
-        self._query = query
+        views = views_of(pipeline)
+        place = views.get(spec.name, spec).destination()  # during a rebuild, `spec` names the new index
+        beside = (it for it in views.values() if it.name != spec.name and it.destination() == place)
+        self.views = [spec, *(each for each in beside if isinstance(each, SearchViewSpec))]  # of the index
+        self._query, self._naming = query, Naming(spec, lambda: query.key_type)
         self._selection = SelectList(query)
         self._documents: dict[Index | None, Documents] = {}
         self._has_weighed_refit = False
@@ -89,15 +100,27 @@ class SearchTarget(Target):
     def close(self) -> None:
         self._share.close()
 
-    def probe(self, fields: Sequence[str]) -> None:
-        require_fields(self.spec, [*self.spec.numbers, *self.spec.attributes.values()], fields)
-        for name in _METADATA_FIELDS.intersection(fields):
-            raise self.spec.error(
+    def misfits(self, fields: Sequence[str]) -> Iterator[ConfigError]:
+        spec = self.spec
+        routing = [slot.name for slot in spec.routing.slots] if spec.routing else []
+        yield from unselected(spec, [*spec.numbers, *spec.attributes.values(), *routing], fields)
+        for name in sorted(_METADATA_FIELDS.intersection(fields)):
+            yield spec.error(
                 f"selects `{name}`, a name that an index keeps for its own metadata.", "Rename it with AS."
             )
+
+    def probe(self, is_sound: bool) -> None:
         _ = self.client.has_mapping_types
         self.look()
-        self._prepare()
+        if is_sound:
+            self._prepare()
+
+    def conflict_with(self, other: ViewSpec) -> str | None:
+        assert isinstance(other, SearchViewSpec)
+        return conflict_between(self.spec, other, self._query.database)
+
+    def name_of(self, key: str) -> str:
+        return self._naming.name_of(key)
 
     def try_sample(self, found: QueryResult) -> None:
         from cdc.apply.search.checks import Trial
@@ -118,7 +141,19 @@ class SearchTarget(Target):
         self._prepare()
 
     def render(self, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
-        return self._documents_for(self.index).render(found, rejected)
+        return self._render(self._documents_for(self.index), found, rejected)
+
+    def _render(self, documents: Documents, found: QueryResult, rejected: Rejected) -> dict[str, Entry]:
+        entries = documents.render(found, rejected)
+        return routed(entries, found, self.spec.routing, rejected) if self.spec.routing else entries
+
+    def _each_shard(self, index: Index) -> list[str]:
+        """A routing that leads to each, if the view's documents may be in any."""
+        return routings_to_each_shard(self.client, index) if self.spec.routing or index.was_routed else []
+
+    def _editing_meta(self) -> AbstractContextManager[None]:
+        """`_meta` is written whole, so views that share it take turns."""
+        return self._query.database.locked(self.views[-1].destination()) if self.views[1:] else nullcontext()
 
     def _documents_for(self, index: Index | None) -> Documents:
         """By the mapping as it will be when they are written."""
@@ -184,7 +219,7 @@ class SearchTarget(Target):
     def _found_or_created(self) -> Index:
         self.look()
         if self.index is None:
-            create_index(self.client, self.spec, self.spec.index)
+            create_index(self.client, self.views, self.spec.index)
             self.look()
         if self.index is None:
             raise OutageError(
@@ -204,15 +239,22 @@ class SearchTarget(Target):
         destinations = {self.spec.index: live}
         if self.rebuilding:
             destinations[self.rebuilding.name] = self.rebuilding
+        for index in (each for each in destinations.values() if self.spec.routing and not each.was_routed):
+            with self._editing_meta():
+                index.mark_routed()
         started, now = time.monotonic(), clock_micros(self._query.database)
         higher = {key: stored + 1 for key, stored in self._stored_versions.items() if stored >= now}
         bulk = Bulk(self.client, now, higher, self._documents[live].names)
         # Each index has its own mapping.
-        entries = [read(self._documents[index].render) for index in destinations.values()]
+        entries = [read(partial(self._render, self._documents[index])) for index in destinations.values()]
         if self._prepare():
             return Outcome(again=set().union(*entries))  # a column was added or retyped
+        keys_by_id = (
+            {} if self._naming.is_the_key else {self.name_of(it): it for own in entries for it in own}
+        )
         for (name, index), own in zip(destinations.items(), entries, strict=True):
-            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", own)
+            by_id = {self.name_of(key): entry for key, entry in own.items()} if keys_by_id else own
+            bulk.write(f"/{name}/{index.type}" if index.type else f"/{name}", by_id, self._each_shard(index))
         self._stored_versions = bulk.stored_versions
         if self.look():
             if (
@@ -229,19 +271,32 @@ class SearchTarget(Target):
             self.forget()  # someone may now correct the mapping
         elif self.is_in_a_pass:  # the next page follows at once
             self._look_stands_until = time.monotonic() + _LOOK_STANDS_SECONDS
+        if keys_by_id:
+            bulk.outcome.again = {keys_by_id[each] for each in bulk.outcome.again}
+            bulk.outcome.rejected = {keys_by_id[each]: why for each, why in bulk.outcome.rejected.items()}
         return bulk.outcome
 
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
         def some(keys: list[str]) -> list[tuple[str, bytes]]:
-            return [(each._id, bytes(each._source)) for each in self._get(keys) if each._source]
+            found: dict[str, bytes] = {}
+            for key, each in (pair for pair in self._get(keys) if pair[1]._source):
+                routing = "several copies" if key in found else each._routing
+                is_shown = routing and (self.spec.routing or (self.index and self.index.was_routed))
+                found[key] = (
+                    with_routing(bytes(each._source), routing or "") if is_shown else bytes(each._source)
+                )
+            return list(found.items())
 
         # A document is kept as it came, and another writer's may hold a comment, or half a character.
         invalid = b"a document that is not valid JSON"
         return dict(bisect(list(keys), some, lambda key, _: [(key, invalid)], UnreadableReplyError))
 
+    def unchanged(self, entries: Mapping[str, Entry]) -> list[str]:
+        return [] if self.rebuilding else super().unchanged(entries)
+
     def authorship(self, keys: Sequence[str]) -> dict[str, bool]:
         """In another's index, only we give documents a version that is MySQL's clock since the claim."""
-        versions = {each._id: each._version for each in self._get(keys, _source="false") if each._version}
+        versions = {key: each._version for key, each in self._get(keys, _source="false") if each._version}
         if not (versions and self.index) or self.index.is_wholly_ours:
             return dict.fromkeys(versions, True)
         earliest = max(claim.since if (claim := self.index.claim) else 0, _EARLIEST_MICROS)
@@ -251,20 +306,25 @@ class SearchTarget(Target):
     def _is_all_ours(self) -> bool:
         return all(all(self.authorship(page).values()) for page in self.stored_keys())
 
-    def _get(self, keys: Sequence[str], **parameters: str) -> list[_Stored]:
+    def _get(self, keys: Sequence[str], **parameters: str) -> list[tuple[str, _Stored]]:
         if self.index is None:
             self.look()
-        if self.index is None or not (keys := [key for key in keys if key]):
+        keys_by_id = {name: key for key in keys if (name := self.name_of(key))}
+        if self.index is None or not keys_by_id:
             return []
         path = "/".join(filter(None, (self.spec.index, self.index.type, "_mget")))
+        places = [
+            {"_id": it, "routing": routing} for routing in self._each_shard(self.index) for it in keys_by_id
+        ]
+        request = {"docs": places} if places else {"ids": list(keys_by_id)}
         # With no `filter_path`: the server spends more on filtering than we do on skipping.
-        reply = self.client.request("POST", f"/{path}", {"ids": keys}, absent=(), form=_Fetched, **parameters)
+        reply = self.client.request("POST", f"/{path}", request, absent=(), form=_Fetched, **parameters)
         found: list[_Stored] = reply.docs
         if errors := [each.error for each in found if each.error]:
             raise self.client.failure(503, errors[0])
-        if len(found) < len(keys):
+        if len(found) < len(places or keys_by_id):
             raise self.client.failure(503, "some documents could not be looked up")
-        return found
+        return [(keys_by_id[each._id], each) for each in found]
 
     def claim(self) -> Claim | None:
         self.look()
@@ -274,13 +334,24 @@ class SearchTarget(Target):
         return self.index.claim
 
     def store_claim(self, claim: Claim) -> None:
-        self._found_or_created().store_claim(claim)
+        index = self._found_or_created()
+        with self._editing_meta():
+            index.store_claim(claim)
 
     def is_marked_by_another(self) -> bool:
         return bool(self.index and self.index.filled_by not in (None, self.spec.fingerprint()))
 
     def stored_keys(self) -> Iterator[list[str]]:
         return self._matching({"match_all": {}})
+
+    def can_search(self, field: str) -> bool:
+        mapped = self.ensure_index().fields.get(field, {})
+        is_cut_short = mapped.get("ignore_above", _LONGEST_NUMBER) < _LONGEST_NUMBER
+        return (
+            mapped.get("type") in (*INTEGER_BITS, "keyword")
+            and is_on(mapped.get("index", True))
+            and not is_cut_short
+        )
 
     def keys_holding(self, field: str, values: Sequence[str]) -> Iterator[list[str]]:
         kind = self.ensure_index().fields.get(field, {}).get("type", "long")
@@ -300,7 +371,9 @@ class SearchTarget(Target):
         return self.index.memo
 
     def store_memo(self, memo: Memo) -> None:
-        self._found_or_created().store_memo(memo)
+        index = self._found_or_created()
+        with self._editing_meta():
+            index.store_memo(memo)
 
     def identity(self) -> str:
         return self.index.uuid if self.index else ""
@@ -321,7 +394,7 @@ class SearchTarget(Target):
         if index.is_ours and index.filled_by != self.spec.fingerprint():
             index.reread_meta()  # another worker may have dealt with it
         if index.is_ours and index.filled_by is None:
-            return BackfillRequest("the index is new", False)
+            return BackfillRequest("the index is new", bool(self.spec.id))  # or has ids of another form
         if index.is_ours and index.filled_by != self.spec.fingerprint():
             return BackfillRequest("the view was edited", True)
         if index.is_ours and not index.is_fitted and self._would_write_otherwise(index):
@@ -331,7 +404,8 @@ class SearchTarget(Target):
     def loss_on_sight(self, is_first: bool) -> BackfillRequest | None:
         if self.is_adopted and not is_first:
             return BackfillRequest("the index was replaced", True)
-        return None if self.client.count(self.spec.index) else BackfillRequest("the index is empty", False)
+        has_any = any(self.stored_keys()) if self.views[1:] else self.client.count(self.spec.index)
+        return None if has_any else BackfillRequest("the index is empty", False)
 
     def _would_write_otherwise(self, index: Index) -> bool:
         if self._has_weighed_refit:
@@ -346,7 +420,21 @@ class SearchTarget(Target):
     def note_backfill(self) -> None:
         assert self.index
         if self.index.is_ours:
-            self.index.mark_filled()
+            with self._editing_meta():
+                self.index.mark_filled()
+
+    def _own_keys(self, ids: list[str]) -> list[str]:
+        """An id that is no key's is a stray, unless another view could have made it."""
+        others = [each.naming() for each in self.views[1:]] + (self.index.ids_of_others if self.index else [])
+        if self._naming.is_the_key and not others:
+            return ids
+        keys, is_canonical = [], self._query.key_type.is_canonical
+        for name in ids:
+            if (key := self._naming.key_in(name)) is not None and is_canonical(key):
+                keys.append(key)
+            elif not any(each.could_make(name) for each in others):
+                keys.append(name if self._naming.is_the_key else STRAY + name)
+        return keys
 
     def _matching(self, query: dict[str, Any]) -> Iterator[list[str]]:
         self.look()
@@ -361,9 +449,9 @@ class SearchTarget(Target):
         try:
             while True:
                 self.client.require_every_shard(reply)
-                keys = [hit["_id"] for hit in reply.get("hits", {}).get("hits", ())]
-                yield from paged(keys)
-                if len(keys) < _SCROLL_SIZE:
+                ids = [hit["_id"] for hit in reply.get("hits", {}).get("hits", ())]
+                yield from paged(self._own_keys(ids))
+                if len(ids) < _SCROLL_SIZE:
                     return
                 more = {"scroll": _SCROLL_KEPT, "scroll_id": reply["_scroll_id"]}
                 reply = request("POST", "/_search/scroll", more, **options)

@@ -34,28 +34,16 @@ def backfill(
     view: View, *, remove_extras: bool, after: str | None = None, rate: float | None = None
 ) -> Iterator[Step]:
     """Does the work as it is iterated. `rate` is in keys a second."""
+    view.query.forget_plan()  # DDL may be the reason
     target, keys = view.target, view.query.keys
     view.claimant.hold(adopt=view.adopts)
     # An extra is older than the backfill, so a target that starts empty has none, and needs no deletions.
     is_empty = (remove_extras or target.takes_ranges) and not any(target.stored_keys())
-    walk = (
-        keys.ranges
-        if is_empty and target.takes_ranges and view.query.reads_ranges and not rate
-        else keys.walk
-    )
-    # A rate limit cuts pages, and only the end of a whole one can resume the walk.
-    page_ends: set[str] = set()
-
-    def walked() -> Iterator[KeyPage]:
-        for page in walk(after=after):
-            page_ends.add(page.last)
-            yield page
-
+    reads_ranges = is_empty and target.takes_ranges and view.query.reads_ranges and not rate
     if not target.on_demand:
-        for page, done in in_lanes(view, paced(view, walked(), rate), View.backfill):
-            if page.last in page_ends:
-                after = page.last
-                page_ends.remove(after)
+        pages = keys.tables[0].ranges(after) if reads_ranges else keys.walk(after)
+        for page, done in in_lanes(view, paced(view, pages, rate), View.backfill):
+            after = after if page.resume is None else page.resume
             yield Step(page, *done, after)
     if (remove_extras and not is_empty) or target.on_demand:
         for page, done in in_lanes(view, unwalked_keys(view, view.stored_keys(), rate), _remove):
@@ -137,7 +125,10 @@ def paced(view: View, pages: Iterable[KeyPage], rate: float | None) -> Iterator[
     due = time.monotonic()
     for page in pages:
         for start in range(0, page.size, size):
-            part = KeyPage(page.keys[start : start + size])
+            # Only the end of a whole page can resume the walk.
+            part = KeyPage(
+                page.keys[start : start + size], None, None if start + size < page.size else page.resume
+            )
             view.worker.sleep(max(0, due - time.monotonic()))
             due = time.monotonic() + part.size / rate
             yield part
@@ -185,7 +176,7 @@ class ResumableBackfill:
             # A key that was refused must come up again, so nothing after it counts as done.
             may_save = may_save and not step.rejected
             if may_save and step.resume_after is not None and time.monotonic() - saved_at > _SAVE_SECONDS:
-                written = step.page.keys[:_WITNESSES_ASKED] or [step.page.last]
+                written = step.page.keys[:_WITNESSES_ASKED] or [step.resume_after]
                 witness = witness or next(iter(view.target.fetch(written)), None)
                 may_save = self._save(
                     SyncProgress(self._declaration, step.resume_after, self.keys_done, witness)

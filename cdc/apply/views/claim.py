@@ -6,9 +6,9 @@ from contextlib import suppress
 import msgspec
 
 from cdc.apply.views.connections import PooledDatabase
-from cdc.apply.views.spec import ViewSpec, views_of
 from cdc.apply.views.target import Claim, Target
 from cdc.config.declarations import Pipeline
+from cdc.config.views import ViewSpec, views_of
 from cdc.errors import CdcError, ConfigError
 from cdc.mysql.server import Server, ancestors, clock_micros
 from cdc.state.checkpoint import Checkpoint, load_checkpoint
@@ -82,22 +82,25 @@ class Claimant:
         if not (self._is_our_view(stored) and _same_source(stored, ours)):
             holder = f"the view `{stored.view}` of the pipeline `{stored.pipeline}`"
             raise self._refusal(f"{holder} holds, from MySQL at {stored.address} ({stored.server})")
-        kept = {
+        kept: dict[str, object] = {
             "since": stored.since,
             "adopted": stored.adopted,
             "pipeline_id": state_id or stored.pipeline_id,
         }
+        if not self._has_left(stored):
+            kept["view"] = stored.view  # the views of one index have one claim
         successor = msgspec.structs.replace(ours, **kept)
         # Workers may reach one server by different addresses, and must not rewrite the claim in turn.
         return stored if msgspec.structs.replace(successor, address=stored.address) == stored else successor
 
     def _is_our_view(self, stored: Claim) -> bool:
         """A view that is renamed, or that takes another's place, keeps the target."""
+        is_beside = stored.view == self._spec.name or stored.place == self._spec.destination()
+        return stored.pipeline == self._pipeline.settings.name and (is_beside or self._has_left(stored))
+
+    def _has_left(self, stored: Claim) -> bool:
         holder = views_of(self._pipeline).get(stored.view)
-        has_left = holder is None or holder.destination() != stored.place
-        return stored.pipeline == self._pipeline.settings.name and (
-            stored.view == self._spec.name or has_left
-        )
+        return holder is None or holder.destination() != stored.place
 
     def _ran_without_claims(self, checkpoint: Checkpoint | None) -> bool:
         if checkpoint is None:  # a worker on another machine, or a pipeline that has never run

@@ -1,5 +1,6 @@
 """The MySQL connections of all of a process's views. Each is borrowed for one statement."""
 
+import hashlib
 import threading
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from cdc.worker import beat
 # Capture's lease, log, catalog, visibility, address and snapshot; three to catch up; two for status; waiters.
 _OTHER_CONNECTIONS = 12
 _KEPT_FOR_LIVE_CHANGES = 2
-_BEAT_SECONDS = 1
+_BEAT_SECONDS, _LOCK_SECONDS = 1, 5
 
 
 def _at_most(variable: str, limit: int) -> str:
@@ -53,7 +54,7 @@ class _Pool:
             try:
                 yield database
             except OutageError as outage:
-                if not isinstance(outage, QueryInterruptedError):
+                if outage.server == "mysql" and not isinstance(outage, QueryInterruptedError):
                     self.close()  # the others are likely to be dead too
                 raise
             finally:
@@ -103,6 +104,20 @@ class PooledDatabase(Database):
             # The wait is no fault of the query's.
             self.waited_seconds += (waited := time.monotonic() - asked_at)
             return database.select(sql, arguments, Limit(limit.deadline + waited, limit.size))
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[None]:
+        """For a moment, against all processes. The lock goes with its connection."""
+        name = f"cdc:{hashlib.sha256(name.encode()).hexdigest()[:32]}"
+        with self._share.client.lend(self._is_background) as database:
+            if database.value("SELECT GET_LOCK(%s, %s)", (name, _LOCK_SECONDS)) != "1":
+                raise OutageError(
+                    "mysql", f"Another worker keeps the lock `{name}`.", "Look for one that hangs."
+                )
+            try:
+                yield
+            finally:
+                database.query("DO RELEASE_LOCK(%s)", (name,))
 
     def connection(self) -> Any:
         """Only to ask what the server is and how it escapes text: others use it meanwhile."""

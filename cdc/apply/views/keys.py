@@ -6,24 +6,26 @@ An entry holds the rows whose key is spelt exactly like its own. MySQL would als
 
 import base64
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
-from cdc.apply.views.paging import KeyPage, KeyRange, PageSize
-from cdc.config.names import TablePattern
-from cdc.mysql.database import keyset_page, quote_name
-from cdc.mysql.results import Result, utf8
+from cdc.config.spelling import SPELLINGS, Value, as_lower, plain
+from cdc.mysql.results import utf8
+from cdc.plan.catalog import Column
 
 Escape = Callable[[Any], str]
 
 _LEADING_NUMBER = re.compile(r"\s*([+-]?([0-9]{1,65}\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?)")
+_HOLDS_A_UUID = re.compile(r"binary\(16\)|varbinary|uuid|(var)?char\((3[6-9]|[4-9]\d|\d{3,})\)").match
 
 
 class KeyType:
     """Text. The other types refine it."""
+
+    pattern: str | None = None  # that each key matches, unless it may hold any character
 
     def __init__(self, escape: Escape) -> None:
         self._escape = escape
@@ -36,6 +38,9 @@ class KeyType:
         """The key that MySQL takes for equal to a value of another column, which may have another type."""
         return self.canonical(text)
 
+    def value(self, key: str) -> Value:
+        return key
+
     def literal(self, key: str) -> str:
         return self._escape(key)
 
@@ -46,18 +51,20 @@ class KeyType:
     def from_selected(self, values: list[bytes]) -> list[str]:
         return list(map(utf8, values))
 
-    def ordered(self, column: str) -> str:
-        """An expression on which ORDER BY and `>` agree."""
+    def compared(self, column: str) -> str:
+        """An expression that equals the key's literal."""
         return column
 
-    def among(self, column: str, keys: Sequence[str]) -> str:
-        return f"{column} IN ({','.join(map(self.literal, keys)) or 'NULL'})"
+    def ordered(self, column: str) -> str:
+        """An expression on which ORDER BY and `>` agree."""
+        return self.compared(column)
 
-    def between(self, column: str, keys: KeyRange) -> str:
-        return f"{self.ordered(column)} BETWEEN {self.literal(keys.first)} AND {self.literal(keys.last)}"
+    def among(self, column: str, keys: Sequence[str]) -> str:
+        return f"{self.compared(column)} IN ({','.join(map(self.literal, keys)) or 'NULL'})"
 
     def exactly(self, column: str, key: str) -> str:
-        return f"({column} = {self.literal(key)} AND {self.selected(column)} = {self.literal(key)})"
+        literal = self.literal(key)
+        return f"({self.compared(column)} = {literal} AND {self.selected(column)} = {literal})"
 
 
 class _Enum(KeyType):
@@ -65,7 +72,29 @@ class _Enum(KeyType):
         return f"CONCAT({column})"
 
 
+class _Lower(KeyType):
+    """All spellings that differ only in case are one key."""
+
+    def __init__(self, escape: Escape, column: Column) -> None:
+        super().__init__(escape)
+        self._ignores_case = (column.collation or "_ci").endswith("_ci") and column.family == "text"
+
+    def canonical(self, text: str) -> str:
+        return as_lower(text)
+
+    def selected(self, column: str) -> str:
+        return super().selected(f"LOWER({column})")
+
+    def from_selected(self, values: list[bytes]) -> list[str]:
+        return list(map(as_lower, super().from_selected(values)))
+
+    def compared(self, column: str) -> str:
+        return column if self._ignores_case else f"LOWER({column})"
+
+
 class _Date(KeyType):
+    pattern = r"\d{4}-\d\d-\d\d"
+
     def canonical(self, text: str) -> str:
         try:
             return date.fromisoformat(text).isoformat()
@@ -76,6 +105,8 @@ class _Date(KeyType):
 class _Integer(KeyType):
     """Written as digits: beside a quoted one MySQL may compare as doubles, which 19-digit ids overflow."""
 
+    pattern = r"-?\d+"
+
     def canonical(self, text: str) -> str:
         if not re.fullmatch(r"\s*[+-]?[0-9]{1,30}\s*", text):
             raise ValueError("it is not a whole number")
@@ -84,6 +115,9 @@ class _Integer(KeyType):
     def equated(self, text: str) -> str:
         number = _LEADING_NUMBER.match(text)
         return str(int(Decimal(number[1]))) if number else self.canonical(text)
+
+    def value(self, key: str) -> Value:
+        return int(key)
 
     def literal(self, key: str) -> str:
         return str(int(key))
@@ -100,135 +134,89 @@ class _Integer(KeyType):
             return [self.equated(text) if _LEADING_NUMBER.match(text) else "0" for text in texts]
 
 
+class _Decimal(KeyType):
+    """Only for a join's values."""
+
+    def literal(self, key: str) -> str:
+        return f"{Decimal(key):f}"
+
+
 class _Binary(KeyType):
     """Base64, as in messages."""
 
     def canonical(self, text: str) -> str:
         try:
-            return self.from_selected([base64.b64decode(text, validate=True)])[0]
+            return plain(base64.b64decode(text, validate=True))
         except ValueError:
             raise ValueError("it is not base64") from None
 
+    def value(self, key: str) -> bytes:
+        return base64.b64decode(key)
+
     def literal(self, key: str) -> str:
-        return f"x'{base64.b64decode(key).hex()}'"
+        return f"x'{self.value(key).hex()}'"
 
     def selected(self, column: str) -> str:
         return column
 
     def from_selected(self, values: list[bytes]) -> list[str]:
-        return [base64.b64encode(value).decode() for value in values]
+        return list(map(plain, values))
 
 
-_TYPES = {
-    r"(tiny|small|medium|big)?int|year": _Integer,
-    r"(var)?char|(tiny|medium|long)?text|uuid": KeyType,
-    r"enum": _Enum,
-    r"date": _Date,
-    r"(var)?binary": _Binary,
-}
+class _Spelt(KeyType):
+    """Another type, in hexadecimal digits."""
+
+    def __init__(self, base: KeyType, spelling: str) -> None:
+        self._base, self._spelling = base, spelling
+        self.pattern = r"-?[0-9a-f]*" if spelling == "hex" else r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+    def canonical(self, text: str) -> str:
+        with suppress(ValueError):
+            return self.equated(self._unspelt(text))
+        if isinstance(self._base, _Binary):  # as a listener with a plain `body` sends it
+            with suppress(ValueError):
+                return self.equated(text)
+        raise ValueError("it is not a UUID" if self._spelling == "uuid" else "it is not hexadecimal")
+
+    def equated(self, text: str) -> str:
+        return SPELLINGS[self._spelling](self._base.value(self._base.equated(text)))
+
+    def literal(self, key: str) -> str:
+        return self._base.literal(self._unspelt(key))
+
+    def selected(self, column: str) -> str:
+        return self._base.selected(column)
+
+    def from_selected(self, values: list[bytes]) -> list[str]:
+        return list(map(self.equated, self._base.from_selected(values)))
+
+    def ordered(self, column: str) -> str:
+        return self._base.ordered(column)
+
+    def _unspelt(self, key: str) -> str:
+        if isinstance(self._base, _Integer):
+            return str(int(key[:40], 16))
+        raw = bytes.fromhex(key.replace("-", ""))
+        return plain(raw) if isinstance(self._base, _Binary) else raw.decode()
 
 
-def key_type(column_type: str, escape: Escape) -> KeyType | None:
-    """For a type as SHOW COLUMNS prints it. None if a column of that type cannot be a key."""
-    kind = _kind_of(column_type)
-    return kind(escape) if kind else None
+_KEY_TYPES = {"integer": _Integer, "text": KeyType, "enum": _Enum, "date": _Date, "binary": _Binary}
 
 
-@lru_cache(maxsize=256)
-def _kind_of(column_type: str) -> type[KeyType] | None:
-    return next((kind for pattern, kind in _TYPES.items() if re.match(rf"({pattern})\b", column_type)), None)
+def value_type(column: Column, escape: Escape) -> KeyType:
+    """For a column that a route goes by."""
+    return (_KEY_TYPES | {"decimal": _Decimal}).get(column.family or "", KeyType)(escape)
 
 
-_SPREAD_POWERS = 20
-
-
-class TableReader(Protocol):
-    page_size: PageSize
-
-    def select(self, sql: str) -> Result: ...
-    def type_of(self, table: TablePattern, column: str) -> KeyType: ...
-
-
-class TableKeys:
-    """Walks the values of the view's key column, or of another that a join goes by."""
-
-    def __init__(self, reader: TableReader, table: TablePattern, column: str) -> None:
-        self._reader, self._column = reader, (table, column)
-        self._table = quote_name(table.database, table.table)
-        self._key = f"{self._table}.{quote_name(column)}"
-
-    @property
-    def kind(self) -> KeyType:
-        return self._reader.type_of(*self._column)
-
-    def walk(self, condition: str = "TRUE", after: str | None = None) -> Iterator[KeyPage]:
-        """Those of the rows that meet `condition`. A page's last key resumes."""
-        while keys := self._following(after, size := self._reader.page_size.keys, condition=condition):
-            after, kind, is_last = keys[-1], self.kind, len(keys) < size
-            if not is_last:
-                # The page may have ended among spellings that MySQL equates, and `>` would skip the others.
-                equal = f"({condition}) AND {kind.ordered(self._key)} = {kind.literal(after)}"
-                keys += self._where(equal, "DISTINCT")
-            keys = list(dict.fromkeys(keys))
-            yield KeyPage(keys, KeyRange(keys[0], keys[-1], len(keys)) if condition == "TRUE" else None)
-            if is_last:
-                return
-
-    def ranges(self, after: str | None = None) -> Iterator[KeyPage]:
-        """As `walk`, but only a page's ends are fetched, wherever they are enough to count it."""
-        if self._are_unique():
-            while first := self._following(after, 1):
-                size = self._reader.page_size.keys
-                if not (last := self._following(after, 1, offset=size - 1)):
-                    break
-                after = last[0]
-                yield KeyPage([], KeyRange(first[0], after, size))
-        yield from self.walk(after=after)
-
-    def within(self, keys: KeyRange) -> list[str]:
-        kind = self.kind
-        return self._where(f"{kind.between(self._key, keys)} ORDER BY {kind.ordered(self._key)}")
-
-    def existing(self, keys: Sequence[str]) -> set[str]:
-        """Those that a row of the table has."""
-        return set(self._where(self.kind.among(self._key, keys), "DISTINCT")).intersection(keys)
-
-    def some(self, rows: int) -> list[str]:
-        """Those of whichever rows are quickest to find."""
-        return list(dict.fromkeys(self._where(f"{self._key} IS NOT NULL LIMIT {rows}")))
-
-    def spread(self) -> Iterator[str]:
-        """A few from the start of the table, then from ever further in, and the highest."""
-        present = f"{self._key} IS NOT NULL"
-        for power in range(_SPREAD_POWERS):
-            if not (found := self._where(f"{present} LIMIT 1 OFFSET {2**power - 1}")):
-                break
-            yield from found
-        yield from self._where(f"{present} ORDER BY {self._key} DESC LIMIT 1")
-
-    def estimated_count(self) -> int | None:
-        """From the table's statistics, which know only of indexed columns."""
-        counts = (index[0]["Cardinality"] for index in self._indexes())
-        return int(next(counts, None) or 0) or None
-
-    def _are_unique(self) -> bool:
-        return any(len(index) == 1 and index[0]["Non_unique"] == "0" for index in self._indexes())
-
-    def _indexes(self) -> list[list[dict[str, Any]]]:
-        """The parts of each index that begins with the key."""
-        indexes: dict[str, list[dict[str, Any]]] = {}
-        for part in self._reader.select(f"SHOW INDEX FROM {self._table}").dicts():
-            indexes.setdefault(part["Key_name"], []).append(part)
-        return [parts for parts in indexes.values() if parts[0]["Column_name"] == self._column[1]]
-
-    def _following(
-        self, after: str | None, limit: int, offset: int = 0, condition: str = "TRUE"
-    ) -> list[str]:
-        kind = self.kind
-        past = [] if after is None else [kind.literal(after)]
-        return self._where(f"({condition}) AND {keyset_page([kind.ordered(self._key)], past, limit, offset)}")
-
-    def _where(self, clauses: str, modifier: str = "") -> list[str]:
-        kind = self.kind
-        sql = f"SELECT {modifier} {kind.selected(self._key)} FROM {self._table} WHERE {clauses}"
-        return kind.from_selected(self._reader.select(sql).columns[0].raw)
+def key_type(column: Column, escape: Escape, spelling: str | None = None) -> KeyType:
+    """Raises ValueError, whose text follows "has COLUMN, a TYPE,"."""
+    if column.family not in _KEY_TYPES:
+        raise ValueError("as a key; keys are integers, text, dates or binary")
+    kind = value_type(column, escape)
+    if spelling == "uuid" and not _HOLDS_A_UUID(column.type):
+        raise ValueError("as a UUID, which needs BINARY(16), or text of 36 characters")
+    if spelling == "lower" and column.family == "binary":
+        raise ValueError("in lower case, which needs text; use `:hex`")
+    if spelling == "hex" or (spelling and column.family == "binary"):
+        return _Spelt(kind, spelling)
+    return _Lower(escape, column) if spelling and column.family in ("text", "enum") else kind

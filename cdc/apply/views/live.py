@@ -1,29 +1,32 @@
 """Keeps one view live: refreshes the keys that records name or whose time has come, and reports to capture.
 
-It has three jobs, so that a small change never waits for a large one: live keys, fan-outs and backfills.
+It has several jobs, so that a small change never waits for a large one: live keys, the clock, fan-outs with
+passes, and backfills.
 """
 
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from cdc.apply import metrics
-from cdc.apply.consume import Batch, Outlet, report_lost_queues
+from cdc.apply.consume import Outlet, report_lost_queues
+from cdc.apply.views.backfill import backfill
 from cdc.apply.views.jobs import Job, Threads, Timers
+from cdc.apply.views.lookups import PassNeededError
+from cdc.apply.views.messages import KeyMessages, Lane, lane_of
 from cdc.apply.views.query import MissingTableError
-from cdc.apply.views.spec import AbsentTableError
 from cdc.apply.views.target import Rejected
 from cdc.apply.views.upkeep import Upkeep
 from cdc.apply.views.view import View
+from cdc.config.views import AbsentTableError
 from cdc.errors import OutageError, WorkerFailedError
 from cdc.freshness import notices
+from cdc.listeners.watch import PASS
+from cdc.plan.clock import READ_CLOCK, Moment
 from cdc.record import Delivery
 from cdc.stages import reach
 from cdc.state.checkpoint import Progress
@@ -51,6 +54,7 @@ class Session(NamedTuple):
 class _Taken(NamedTuple):
     subscription: Subscription
     deliveries: list[Delivery]
+    lane: Lane = 0
 
 
 class LiveView:
@@ -70,16 +74,24 @@ class LiveView:
         self._fan_outs: deque[_Taken] = deque()
         self._requests: list[Delivery] = []
         self._dead_keys: set[str] = set()
-        self._clock_read: str | None = None
-        self._clock_due = 0.0 if self.spec.refresh_at else float("inf")
+        self._passes: list[_Taken] = []  # that the next pass serves
+        self._pass_due = 0.0
+        self._moment: Moment | None = None  # up to which the clock has been followed
+        self._clock_view: View | None = None
         self._moved_at, self._reported_state = time.monotonic(), ""
         self._showing, self._reporting = threading.Lock(), threading.RLock()
         job = partial(Job, worker=self.worker, timers=timers, on_turn=self._show_state)
         self._live = job(self._take_turn, pool=threads.live, slow_pool=threads.slow)
         self._fan_out = job(self._take_fan_out, pool=threads.fan_outs)
-        self._backfill = job(self._make_pass, pool=threads.backfills)
-        self._jobs = self._live, self._fan_out, self._backfill
+        self._backfill = job(self._make_backfill, pool=threads.backfills)
+        self._pass = job(self._make_paced_pass, pool=threads.backfills)
+        self._clock = job(self._follow_the_clock, pool=threads.live, slow_pool=threads.slow)
+        self._jobs = self._live, self._fan_out, self._backfill, self._pass, self._clock
         self.worker.unacknowledged = lambda: self._subscribed[1].unacknowledged() if self._subscribed else 0
+
+    def close(self) -> None:
+        for view in filter(None, (self.view, self._clock_view)):
+            view.close()
 
     def connect(self, session: Session | None) -> None:
         self._session = session
@@ -105,7 +117,7 @@ class LiveView:
             self.worker.beat()
         if self._subscribed:
             is_slow = self.worker.unacknowledged() and time.monotonic() - self._moved_at > _HOLDING_SECONDS
-            is_holding = bool(is_slow or self._fan_outs or self._requests)
+            is_holding = bool(is_slow or self._fan_outs or self._passes or self._requests)
             if is_holding or self._state != "working":
                 self._show_state()
                 self._report(is_holding=is_holding)
@@ -118,8 +130,9 @@ class LiveView:
                 self.view.probe()
             self._is_probed = True
         subscription = self._subscription(session)
-        if time.monotonic() >= self._clock_due:
-            self._follow_the_clock()
+        with suppress(MissingTableError):
+            if not self._moment and self.view.query.known_plan.reads_clock:
+                self._start_the_clock()
         if self._must_look:
             self._look(session, subscription)
         try:
@@ -139,7 +152,7 @@ class LiveView:
         if self._subscribed and self._subscribed[0] is session:
             return self._subscribed[1]
         # All that was taken before comes again.
-        self._batch, self._requests, self._fan_outs = None, [], deque()
+        self._batch, self._requests, self._fan_outs, self._passes = None, [], deque(), []
         if session is not self._locking:
             self._locking, self._subscribed, self._upkeep.owed = session, None, None
         topology, queues = session.taking.topology, self.spec.input_queues()
@@ -183,56 +196,47 @@ class LiveView:
         if requests := [each for each in deliveries if each.queue not in self._feeds]:
             self._requests, self._must_look = self._requests + requests, True
             deliveries[:] = [each for each in deliveries if each.queue in self._feeds]
-        by_feed: defaultdict[int, list[Delivery]] = defaultdict(list)
+        by_lane: defaultdict[Lane, list[Delivery]] = defaultdict(list)
         for delivery in deliveries:
-            by_feed[self._feed_of(delivery)].append(delivery)
-        for feed, some in sorted(by_feed.items()):
-            part = _Taken(taken.subscription, some)
-            if not self._apply(self.view, part, feed, most=_SMALL_FAN_OUT if feed else None):
+            by_lane[lane_of(delivery, self._feeds)].append(delivery)
+        for lane, some in sorted(by_lane.items(), key=lambda each: each[0] != 0):
+            if not self._apply(self.view, part := _Taken(taken.subscription, some, lane), _SMALL_FAN_OUT):
                 self._fan_outs.append(part)
                 self._fan_out.wake()
             tags = {delivery.tag for delivery in some}
             deliveries[:] = [each for each in deliveries if each.tag not in tags]
 
-    def _feed_of(self, delivery: Delivery) -> int:
-        with suppress(ValueError):
-            if delivery.content_type == notices.KEYS_TYPE:
-                return notices.KeyBatch.read(delivery.body).feed
-        return self._feeds[delivery.queue]
-
     def _take_fan_out(self) -> bool:
         if fan_outs := self._fan_outs:
             with self.view.another() as view:
-                self._apply(view, fan_outs[0], self._feed_of(fan_outs[0].deliveries[0]))
+                self._apply(view, fan_outs[0], None)
             fan_outs.popleft()
         return bool(self._fan_outs)
 
-    def _apply(self, view: View, taken: _Taken, feed: int, most: int | None = None) -> bool:
-        """Does nothing, and returns False, if the deliveries lead to more than `most` keys."""
-        batch = Batch(self.spec.name, list(chain.from_iterable(map(self._single_keys, taken.deliveries))))
-        pages = _pages_of_keys(view, batch, feed)
-        if most is not None:
-            with closing(pages):
-                few: list[str] = []
-                for page in pages:
-                    if len(few := few + page) > most:
-                        return False
-            pages = (page for page in [few])
-        for page in filter(None, pages):
-            self._refresh(view, page)
+    def _apply(self, view: View, taken: _Taken, most: int | None) -> bool:
+        """Does nothing, and returns False, if a lookup leads to more than `most` keys, or is slow by nature."""
+        messages = KeyMessages(view, taken.deliveries, taken.lane)
+        try:
+            pages = messages.pages(most)
+            if most is not None and not messages.name_their_keys:
+                if messages.look_in_target:
+                    return False
+                with closing(pages):
+                    few: dict[str, None] = {}
+                    for page in pages:
+                        if len(few := few | dict.fromkeys(page)) > most:
+                            return False
+                pages = (page for page in [list(few)])
+            for page in filter(None, pages):
+                self._refresh(view, page)
+        except PassNeededError:
+            self._passes.append(taken)
+            self._pass.wake()
+            return True
         reach("applied", len(taken.deliveries))
-        self._outlet().dead_letter(batch.dead)
+        self._outlet().dead_letter(messages.dead)
         self._finish(taken)
         return True
-
-    def _single_keys(self, delivery: Delivery) -> list[Delivery]:
-        with suppress(ValueError):  # then it is no key either, and becomes a dead letter
-            if delivery.content_type == notices.KEYS_TYPE:
-                batch = notices.KeyBatch.read(delivery.body)
-                queue = self.spec.feed_queues()[batch.feed][0] if batch.feed <= len(self.spec.join) else ""
-                one = replace(delivery, queue=queue, id=None, content_type="text/plain")
-                return [replace(one, body=key) for key in batch.keys if queue]
-        return [delivery]
 
     def _refresh(self, view: View, keys: list[str]) -> None:
         self._upkeep.prepare_to_write(view.target)
@@ -257,7 +261,7 @@ class LiveView:
             self._dead_keys = self._dead_keys.union(dead).difference(revived)
             self._report(dead_keys=dead, revived_keys=revived)
 
-    def _make_pass(self) -> bool:
+    def _make_backfill(self) -> bool:
         locking, dead_before, rejected = self._locking, set(self._dead_keys), set[str]()
 
         def on_step(refused: Rejected) -> None:
@@ -271,20 +275,59 @@ class LiveView:
             self.look_soon()
         return False
 
-    def _follow_the_clock(self) -> None:
-        """Refresh the rows whose time has come, and come again at the server's next second."""
-        query, started = self.view.query, time.monotonic()
-        second, _, fraction = query.now().partition(".")
-        # Both ends count: a row that ends at 12:00:00 is still there during that second.
-        earlier, later = sorted((self._clock_read or second, second))
+    def _make_paced_pass(self) -> bool:
+        """One serves all that have asked before it. It then rests for as long as it took."""
+        passes, started = self._passes, time.monotonic()
+        if not (served := passes[:]):
+            return False
+        if started < self._pass_due:
+            self._timers.later(self._pass_due - started, self._pass.wake)
+            return False
+        dead_before, still_dead = set(self._dead_keys), set[str]()
+        with self.view.another() as view:
+            view.skips_unchanged = True
+            for step in () if view.is_idle() else backfill(view, remove_extras=True):
+                if not self._upkeep.note_write(view.target):
+                    self.look_soon()
+                self._note_fates({key: why for key, why in step.rejected.items() if key not in dead_before})
+                still_dead.update(dead_before.intersection(step.rejected))
+        self._note_fates({}, dead_before - still_dead)
+        metrics.PASSES.labels(self.spec.name).inc()
+        self._pass_due = 2 * time.monotonic() - started
+        del passes[: len(served)]
+        for taken in (each for each in served if each.deliveries):
+            reach("applied", len(taken.deliveries))
+            self._finish(taken)
+        return bool(self._passes)
+
+    def _start_the_clock(self) -> None:
+        self._moment = Moment(*self.view.query.select(READ_CLOCK).rows()[0])
+        self._upkeep.ask_for(BackfillRequest("times passed while it was stopped", False))
+        self._must_look = True
+        self._clock.wake()
+
+    def _follow_the_clock(self) -> bool:
+        """Refresh the entries whose time has come, and come again at the server's next second."""
+        view = self._clock_view = self._clock_view or self.view.another()
+        started, earlier = time.monotonic(), self._moment
+        assert earlier
+        now = Moment(*view.query.select(READ_CLOCK).rows()[0])
         try:
-            for page in query.keys.walk(query.due_between(earlier, later)):
-                self._refresh(self.view, page.keys)
+            for page in filter(None, view.lookups.due(earlier, now)):
+                self._refresh(view, page)
+        except PassNeededError:
+            if (subscribed := self._subscribed) and len(self._passes) < 2:
+                self._passes.append(_Taken(subscribed[1], [], PASS))
+                self._pass.wake()
+            elif not subscribed:
+                self._upkeep.ask_for(BackfillRequest("times passed while it was stopped", False))
         except MissingTableError:
             if not self.spec.optional:
                 raise
-        self._clock_read, self._clock_due = second, started + 1 + _PAST_THE_SECOND - float(f"0.{fraction}")
-        self._timers.later(self._clock_due - time.monotonic(), self._live.wake)
+        self._moment = now
+        due = started + 1 + _PAST_THE_SECOND - float(f"0.{now.local.partition('.')[2]}")
+        self._timers.later(due - time.monotonic(), self._clock.wake)
+        return False
 
     def _finish(self, taken: _Taken) -> None:
         finished: defaultdict[str, list[str]] = defaultdict(list)
@@ -333,21 +376,3 @@ class LiveView:
                     self.spec.name, session.reporter, self._reported_state, stamp=self._upkeep.stamp, **news
                 )
                 session.sending.notify(notices.TO_CAPTURE, notices.encode(report))
-
-
-def _pages_of_keys(view: View, batch: Batch, feed: int) -> Generator[list[str], None, None]:
-    """What cannot lead to a key is rejected in the batch."""
-    if not (texts := batch.keys()):
-        return
-    join = view.spec.join[feed - 1] if feed else None
-    as_key = view.query.values_of(join).kind.equated if join else view.query.key_type.canonical
-    values: dict[str, list[Delivery]] = {}
-    for text, deliveries in texts.items():
-        try:
-            values.setdefault(as_key(text), []).extend(deliveries)
-        except ValueError as error:
-            batch.reject(deliveries, f"not a key: {error}")
-    unusable: Rejected = {}
-    yield from view.keys_joined_to(join, list(values), unusable) if join else [list(values)]
-    for value, reason in unusable.items():
-        batch.reject(values[value], reason)

@@ -32,6 +32,7 @@ class KeyRange(NamedTuple):
 class KeyPage(NamedTuple):
     keys: list[str]
     range: KeyRange | None = None  # if they are one. The keys themselves may then not have been fetched.
+    resume: str | None = None  # where the walk that gave it goes on
 
     @property
     def is_listed(self) -> bool:
@@ -41,10 +42,6 @@ class KeyPage(NamedTuple):
     @property
     def size(self) -> int:
         return self.range.size if self.range else len(self.keys)
-
-    @property
-    def last(self) -> str:
-        return self.range.last if self.range else self.keys[-1]
 
 
 class PageSize:

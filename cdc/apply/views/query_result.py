@@ -43,6 +43,22 @@ class QueryResult(NamedTuple):
     keys: list[str]  # of each row. MySQL may also give rows of other spellings, or of a range's new keys.
     columns: dict[str, ResultColumn]
 
+    @classmethod
+    def merged(cls, parts: Sequence["QueryResult"]) -> "QueryResult":
+        """Of one query. Raises KeyError if one lacks a column of the first."""
+        columns = {}
+        for name, column in parts[0].columns.items():
+            raw = [value for part in parts for value in part.columns[name].raw]
+            columns[name] = column._replace(raw=raw, has_nulls=None in raw)
+        asked = [key for part in parts for key in part.asked]
+        return cls(asked, [key for part in parts for key in part.keys], columns)
+
+    def only(self, rows: Sequence[int]) -> "QueryResult":
+        if len(rows) == len(self.keys):
+            return self
+        columns = {name: it._replace(raw=[it.raw[row] for row in rows]) for name, it in self.columns.items()}
+        return QueryResult(self.asked, [self.keys[row] for row in rows], columns)
+
     def rows(self) -> list[Row]:
         values = zip(*map(typed, self.columns.values()), strict=True)
         return [dict(zip(self.columns, row, strict=True)) for row in values]
@@ -61,6 +77,14 @@ def typed(column: ResultColumn) -> list[Any]:
     if column.type == FIELD_TYPE.BIT:
         return column.mapped(partial(_bits, column.length))
     return column.mapped(_CONVERTERS[column.type]) if column.type in _CONVERTERS else column.values()
+
+
+def as_json(column: ResultColumn) -> ResultColumn:
+    """Of text that holds it. Blank text is NULL. Raises ValueError for any other that is not JSON."""
+    raw = [text if text and text.strip() else None for text in column.raw]
+    for text in filter(None, raw):
+        _json(text)
+    return column._replace(raw=raw, has_nulls=None in raw, type=FIELD_TYPE.JSON)
 
 
 def is_plain_text(column: ResultColumn) -> bool:

@@ -11,9 +11,9 @@ from operator import attrgetter
 
 from cdc.apply.views.jobs import Threads, Timers
 from cdc.apply.views.live import LOOK_SECONDS, LiveView, Session
-from cdc.apply.views.spec import ViewSpec
 from cdc.apply.views.view import View
 from cdc.config.declarations import Pipeline
+from cdc.config.views import ViewSpec
 from cdc.errors import OutageError
 from cdc.freshness import notices
 from cdc.transport.choice import connect
@@ -165,4 +165,4 @@ class Scheduler:
         for threads in self._threads.values():
             threads.close(0)
         for view in self._views.values():
-            view.view.close()
+            view.close()

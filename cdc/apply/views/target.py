@@ -9,8 +9,8 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from cdc.apply.views.query_result import QueryResult, exact_json
-from cdc.apply.views.spec import ViewSpec
-from cdc.errors import FatalError, NewerFormatError, OutageError
+from cdc.config.views import ViewSpec
+from cdc.errors import ConfigError, FatalError, NewerFormatError, OutageError
 from cdc.transport.backfills import BackfillRequest
 
 T = TypeVar("T")
@@ -121,9 +121,17 @@ class Target(ABC):
         """Changes when the entries would differ for the same rows."""
         return self.spec.fingerprint()
 
+    def misfits(self, fields: Sequence[str]) -> Iterator[ConfigError]:
+        """What keeps a query with these columns from making entries."""
+        return iter(())
+
     @abstractmethod
-    def probe(self, fields: Sequence[str]) -> None:
-        """Raise if the server, or the names of the query's columns, will not do. Changes nothing."""
+    def probe(self, is_sound: bool) -> None:
+        """Raise if the server will not do. The query may be run if it `is_sound`. Changes nothing."""
+
+    def conflict_with(self, other: ViewSpec) -> str | None:
+        """The fix, unless both views may write to the destination that they have in common."""
+        return "Change either."
 
     def prepare_to_render(self) -> None:  # noqa: B027
         """Called before a read for `render`, outside `update`. It may change the view's query."""
@@ -142,6 +150,10 @@ class Target(ABC):
     def store(self, keys: Sequence[str], read: Read) -> Outcome:
         """`update`, even for a view that is filled on demand."""
         return self.update(keys, read)
+
+    @abstractmethod
+    def name_of(self, key: str) -> str:
+        """Of its entry."""
 
     @abstractmethod
     def fetch(self, keys: Sequence[str]) -> dict[str, bytes]:
@@ -222,6 +234,15 @@ class Target(ABC):
                 if (content := exact_json.decode(entry)) is not None:
                     return content
         return entry.decode(errors="replace")
+
+    def unchanged(self, entries: Mapping[str, Entry]) -> list[str]:
+        """The keys of those that are stored just so."""
+        stored = self.fetch([key for key, entry in entries.items() if entry is not None])
+        return [key for key, entry in stored.items() if entry == entries[key]]
+
+    def can_search(self, field: str) -> bool:
+        """Whether `keys_holding` finds every entry that has a whole number there."""
+        return False
 
     def keys_holding(self, field: str, values: Sequence[str]) -> Iterator[list[str]]:
         """The keys of stored entries whose field has one of these values, if the target can tell."""

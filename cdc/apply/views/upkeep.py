@@ -55,9 +55,7 @@ class Upkeep:
         # What only this worker knows of, with the last backfill at the time. A later one serves it too.
         self._wanted: list[BackfillRequest] = []
         self._wanted_after: str | None = None
-        self._unseen = [BackfillRequest("times passed while it was stopped", False)] * bool(
-            view.spec.refresh_at
-        )
+        self._unseen: list[BackfillRequest] = []
         self._done_id: str | None = None
         self._begun_id: str | None = None
         self._done_up_to: str | None = None

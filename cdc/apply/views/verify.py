@@ -14,6 +14,7 @@ import msgspec
 
 from cdc.apply import metrics
 from cdc.apply.views.backfill import in_lanes, paced, unwalked_keys
+from cdc.apply.views.naming import STRAY
 from cdc.apply.views.paging import KeyPage, paged
 from cdc.apply.views.target import Entry, Rejected
 from cdc.apply.views.view import View
@@ -183,6 +184,7 @@ class Verification:
         for difference in confirmed.values():
             self.found[difference.kind] += 1
             self.remaining[difference.kind] += not difference.repaired
+            difference.key = difference.key.removeprefix(STRAY)
             yield difference
 
     def _lasting(self, suspects: Suspects) -> Suspects:

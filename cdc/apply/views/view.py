@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cdc.apply.views.claim import Claimant
-from cdc.apply.views.keys import KeyType
+from cdc.apply.views.isolation import Isolation
+from cdc.apply.views.lookups import Lookups
+from cdc.apply.views.naming import STRAY
 from cdc.apply.views.paging import KeyPage, paged
-from cdc.apply.views.query import Isolation, MissingTableError, QueryFailedError, ViewQuery
-from cdc.apply.views.spec import AbsentTableError, Join, ViewSpec
+from cdc.apply.views.query import MissingTableError, QueryFailedError, Shared, ViewQuery
+from cdc.apply.views.shards import ShardedQuery
 from cdc.apply.views.target import BusyError, Entry, Rejected, Render, Target
 from cdc.closing import Closing
 from cdc.config.declarations import Pipeline
 from cdc.config.model import suggestion
+from cdc.config.views import AbsentTableError, ViewSpec
 from cdc.errors import CdcError, ConfigError
 from cdc.worker import Worker
 
@@ -35,20 +38,27 @@ class View(Closing):
         open_target: Callable[[Any, Pipeline, ViewQuery], Target],
         worker: Worker | None = None,
         adopts: bool = False,
-        is_background: bool = False,
+        shared: Shared | None = None,
     ) -> None:
         """One that `adopts` takes the target from its holder, and every entry there for its own."""
         self.spec, self.pipeline, self.adopts = spec, pipeline, adopts
         self.worker = worker or Worker(spec.name)
-        self.query = query = ViewQuery(spec, pipeline.settings.mysql, is_background)
+        self.skips_unchanged = False  # a backfill writes only what differs
+        self.query = query = (ShardedQuery if spec.is_sharded else ViewQuery)(
+            spec, pipeline.settings.mysql, shared
+        )
         self._open_target, self.target = open_target, open_target(spec, pipeline, query)
         self.claimant = Claimant(spec, pipeline, query.database, self.target)
-        self.in_parts = Isolation(query, query.keys, self.entries).in_parts
+        self.in_parts = Isolation(query, lambda: query.keys, self.entries).in_parts
+        self.lookups = Lookups(query, self.target)
         self._while_busy = self.worker.retrying(lambda server: server == BusyError.SERVER)
 
-    def another(self) -> "View":
-        """The same view, for another thread that makes a long pass."""
-        return View(self.spec, self.pipeline, self._open_target, self.worker, self.adopts, True)
+    def another(self, spec: ViewSpec | None = None) -> "View":
+        """The same view, for another thread that makes a long pass. Or another of the same kind."""
+        shared = self.query.shared if spec is None else Shared()
+        view = View(spec or self.spec, self.pipeline, self._open_target, self.worker, self.adopts, shared)
+        view.skips_unchanged = self.skips_unchanged
+        return view
 
     def close(self) -> None:
         self.query.database.close()
@@ -65,35 +75,37 @@ class View(Closing):
 
     def probe(self) -> None:
         """Have the servers judge the declaration. Changes nothing."""
-        self._refuse_sharing()
+        for problem in self.problems():
+            raise problem
+
+    def problems(self) -> Iterator[ConfigError]:
+        """All that can be told apart. Raises if a server is away."""
+        spec, query = self.spec, self.query
+        yield from _attempt(self._refuse_sharing)
         if self.is_idle():
             return
-        query = self.query
-        try:
-            query.keys.existing([])
-            fields = query.field_names()
-            query.read(KeyPage([]))
-            conditions = [query.joined_to(join, []) for join in self.spec.join]
-            if self.spec.refresh_at:
-                conditions.append(query.due_between("2000-01-01", "2000-01-01"))
-            for condition in conditions:
-                next(query.keys.walk(f"FALSE AND ({condition})"), None)  # judged, with no scan of the table
-            unwatched = query.unwatched_tables()
-        except MissingTableError as error:
-            raise AbsentTableError(error.message, error.hint) from None
-        except QueryFailedError as error:
-            raise ConfigError(error.message, error.hint) from None
-        if unwatched:
-            raise self.spec.error(
-                f"reads {unwatched[0]}, and would not hear of its changes.",
-                f'Add a `join` such as {{ table = "{unwatched[0]}", column = "id", via = "COLUMN" }}.',
+        fields: list[str] = []
+        yield from (rejection := list(_attempt(lambda: fields.extend(query.field_names()))))
+        # What the server does not take, cdc need not be able to read.
+        refusals = [each for each in query.draft_plan().refusals if not (rejection and each.is_about_sql)]
+        yield from (spec.error(each.text, each.fix) for each in refusals)
+        if not (rejection or refusals):
+            yield from _attempt(self._try_statements)
+        if not rejection:
+            for name in dict.fromkeys(name for name in fields if fields.count(name) > 1):
+                yield spec.error(f"selects two columns named `{name}`.", "Rename one with AS.")
+            yield from unselected(
+                spec, [*filter(None, (it.field for it in spec.join)), *spec.json_columns], fields
             )
-        if repeated := [name for name in fields if fields.count(name) > 1]:
-            raise self.spec.error(f"selects two columns named `{repeated[0]}`.", "Rename one with AS.")
-        require_fields(self.spec, [join.field for join in self.spec.join if join.field], fields)
-        self.target.probe(fields)
+            yield from self.target.misfits(fields)
+        yield from _attempt(lambda: self.target.probe(is_sound=not (rejection or refusals)))
         if not self.adopts:
-            self.claimant.check()
+            yield from _attempt(self.claimant.check)
+
+    def _try_statements(self) -> None:
+        self.query.keys.existing([])
+        self.query.read(KeyPage([]))
+        self.lookups.probe()
 
     def entries(
         self, page: KeyPage, rejected: Rejected | None = None, render: Render | None = None
@@ -104,9 +116,9 @@ class View(Closing):
         """
         entries: dict[str, Entry] = {}
         if not page.range:
-            kind = self.query.key_type
+            is_canonical = self.query.key_type.is_canonical
             # No change would ever name `01`, so it must have no entry.
-            entries = {key: None for key in page.keys if not is_canonical(kind, key)}
+            entries = {key: None for key in page.keys if not is_canonical(key)}
             page = KeyPage([key for key in page.keys if key not in entries])
         if render is None:
             self.target.prepare_to_render()
@@ -139,37 +151,19 @@ class View(Closing):
         found = self.target.authorship(keys) if keys else {}
         return dict.fromkeys(found, True) if self.adopts else found
 
-    def keys_joined_to(self, join: Join, values: list[str], rejected: Rejected) -> Iterator[list[str]]:
-        """The keys whose entries these values of a join's column bear on, in pages."""
-        query = self.query
-
-        def walk(some: KeyPage) -> Iterator[list[str]]:
-            return (page.keys for page in query.keys.walk(query.joined_to(join, some.keys)))
-
-        isolation = Isolation(query, query.values_of(join), lambda some: next(walk(some), None))
-        yield from isolation.in_parts(KeyPage(values), walk, rejected)
-        if join.field:
-            # Entries whose rows went before the view was watching can be found only in the target.
-            for page in self.target.keys_holding(join.field, values):
-                yield self.without_rows(page)
-
     def stored_keys(self) -> Iterator[list[str]]:
         """The keys of the stored entries that could be the view's, in pages."""
         for page in self.target.stored_keys():
-            kind = self.query.key_type
-            yield [key for key in page if not self.target.is_shared or _canonical(kind, key) is not None]
+            yield [key for key in page if not self.target.is_shared or self._could_be_a_key(key)]
+
+    def _could_be_a_key(self, text: str) -> bool:
+        try:
+            return text[:1] == STRAY or self.query.key_type.canonical(text) is not None
+        except ValueError:
+            return False
 
     def without_rows(self, keys: Sequence[str]) -> list[str]:
-        """Those of the target's keys that no row of the view's table has."""
-        query, unusable = self.query, Rejected()
-        kind = query.key_type
-
-        def existing(page: KeyPage) -> set[str]:
-            return query.keys.existing(page.keys)
-
-        possible = KeyPage([key for key in keys if is_canonical(kind, key)])
-        present = set(Isolation(query, query.keys, existing).in_parts(possible, existing, unusable))
-        return [key for key in keys if key not in present and key not in unusable]
+        return self.lookups.without_rows(keys)
 
     def _refuse_sharing(self) -> None:
         spec = self.spec
@@ -179,8 +173,9 @@ class View(Closing):
                     f"reads the queue `{min(shared)}`, as `{other.name}` does; each would miss messages.",
                     "Give each a queue of its own.",
                 )
-            if isinstance(other, ViewSpec) and spec.destination() == other.destination():
-                raise spec.error(f"writes to {spec.destination()}, as `{other.name}` does.", "Change either.")
+            is_beside = isinstance(other, ViewSpec) and spec.destination() == other.destination()
+            if is_beside and isinstance(other, ViewSpec) and (fix := self.target.conflict_with(other)):
+                raise spec.error(f"writes to {spec.destination()}, as `{other.name}` does.", fix)
 
     def _write(self, whole: KeyPage, fates: dict[str, str] | None) -> Rejected:
         rejected: Rejected = {}
@@ -199,6 +194,9 @@ class View(Closing):
                 # Another attempt must also reach those whose rows go meanwhile.
                 pending = KeyPage(list(entries))
             if fates is not None:
+                if self.skips_unchanged:
+                    for key in self.target.unchanged(entries):
+                        del entries[key]
                 self._spare_foreign(entries, fates)
             return entries
 
@@ -231,18 +229,17 @@ class View(Closing):
 OpenView = Callable[[ViewSpec, Pipeline], View]
 
 
-def is_canonical(kind: KeyType, text: str) -> bool:
-    return _canonical(kind, text) == text
-
-
-def _canonical(kind: KeyType, text: str) -> str | None:
+def _attempt(work: Callable[[], object]) -> Iterator[ConfigError]:
     try:
-        return kind.canonical(text)
-    except ValueError:
-        return None
+        work()
+    except MissingTableError as error:
+        yield AbsentTableError(error.message, error.hint)
+    except QueryFailedError as error:
+        yield ConfigError(error.message, error.hint)
+    except ConfigError as error:
+        yield error
 
 
-def require_fields(spec: ViewSpec, named: Iterable[str], fields: Sequence[str]) -> None:
-    for name in named:
-        if name not in fields:
-            raise spec.error(f"names `{name}`, which its query does not select. {suggestion(name, fields)}")
+def unselected(spec: ViewSpec, named: Iterable[str], fields: Sequence[str]) -> Iterator[ConfigError]:
+    for name in (name for name in named if name not in fields):
+        yield spec.error(f"names `{name}`, which its query does not select. {suggestion(name, fields)}")

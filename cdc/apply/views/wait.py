@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from cdc.apply.views.spec import ViewSpec, is_followed, views_of
 from cdc.apply.views.upkeep import is_whole
 from cdc.apply.views.view import OpenView, View
 from cdc.closing import Closing
 from cdc.config.model import suggestion
+from cdc.config.views import ViewSpec, views_of
 from cdc.errors import OutageError, UsageError
 from cdc.freshness.board import Goal
 from cdc.freshness.observer import Observer
@@ -24,7 +24,7 @@ class Waiter(Closing):
     def __init__(self, observer: Observer, open_view: OpenView) -> None:
         self._observer, self._open_view = observer, open_view
         self._specs = views_of(observer.pipeline)
-        self._followed = [name for name, spec in self._specs.items() if is_followed(spec, observer.pipeline)]
+        self._followed = [name for name, spec in self._specs.items() if spec.live]
         self._views: dict[str, View] = {}
         self._shows = {
             name: SingleFlight(partial(self._ask_target, spec)) for name, spec in self._specs.items()
@@ -43,7 +43,7 @@ class Waiter(Closing):
             if name not in self._followed:
                 raise UsageError(
                     f"The view `{name}` has no position, as capture does not tell it of all its changes.",
-                    "That takes `live = true`, and a listener for each table that has `queues`.",
+                    "That takes `live = true`.",
                 )
         if not self._followed:
             raise UsageError("There is no view to wait for.", "Declare one with [view.NAME].")

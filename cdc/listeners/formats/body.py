@@ -1,12 +1,10 @@
 """`body`: a template over a row's columns, sent as plain text."""
 
-from base64 import b64encode
 from collections.abc import Callable
 
-import msgspec
-
-from cdc.binlog.table_schema import Row, Value
-from cdc.config.template import split_template
+from cdc.binlog.table_schema import Row
+from cdc.config.spelling import SPELLINGS, plain
+from cdc.config.template import Template
 from cdc.listeners.change import RowChange
 from cdc.listeners.columns import NamedColumns
 from cdc.listeners.sender import OrderedRecord, Sender, address_for
@@ -37,20 +35,19 @@ def body_sender(template: str, columns: NamedColumns) -> Sender:
 
 
 def _renderer(template: str, columns: NamedColumns) -> Callable[[Row], bytes | None]:
-    pieces, ending = split_template(template)
-    fields = [(text, columns[name].name) for text, name in pieces]
+    parsed = Template.parse(template)
+    fields = [
+        (text, columns[slot.name].name, SPELLINGS[slot.spelling] if slot.spelling else plain)
+        for text, slot in zip(parsed.texts, parsed.slots, strict=False)
+    ]
+    ending = parsed.texts[-1]
 
     def render(row: Row) -> bytes | None:
         body = ""
-        for text, name in fields:
-            value = row[name]
-            if value is None:
+        for text, name, spelt in fields:
+            if (value := row[name]) is None:
                 return None
-            body += text + (value if type(value) is str else _as_text(value))
+            body += text + spelt(value)
         return (body + ending).encode()
 
     return render
-
-
-def _as_text(value: Value) -> str:
-    return b64encode(value).decode() if isinstance(value, bytes) else msgspec.json.encode(value).decode()

@@ -10,12 +10,12 @@ from typing import Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from cdc.apply.views.spec import is_followed, views_of
 from cdc.binlog.events import HEARTBEATS, OPENINGS, TYPE_AT
 from cdc.binlog.gtid import read_commit_micros
 from cdc.binlog.replication import ReplicationSession
 from cdc.binlog.source import Source
 from cdc.config.declarations import Pipeline
+from cdc.config.views import views_of
 from cdc.errors import CdcError
 from cdc.freshness.board import Board, Goal
 from cdc.freshness.observer import RESTING_BYTES, Observer, first_watched_commit
@@ -214,7 +214,7 @@ class LagGauge:
             return binlog
         behind = max(bytes_between(files, position, end), 0)
         if stored and self._settings.state_table and behind < RESTING_BYTES:
-            committed = first_watched_commit(self._pipeline, source, position, end)
+            committed = first_watched_commit(self._pipeline, source, stored, position, end)
             behind = behind if committed else 0
         else:
             committed = self._first_commit(source, position) if behind else None
@@ -251,7 +251,7 @@ def _age(source: Source, commit_micros: int) -> float:
 class ViewGauge:
     def __init__(self, observer: Observer) -> None:
         self._observer, self._views = observer, views_of(observer.pipeline)
-        self._followed = {name for name, spec in self._views.items() if is_followed(spec, observer.pipeline)}
+        self._followed = {name for name, spec in self._views.items() if spec.live}
 
     def close(self) -> None:
         self._observer.close()
