@@ -2,7 +2,7 @@
 CREATE USER 'cdc'@'%' IDENTIFIED BY 'choose-a-password';
 
 -- SELECT may be narrowed to the databases that listeners and views name. The other two exist only ON *.*.
-GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO 'cdc'@'%';
+GRANT SELECT, SHOW VIEW, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO 'cdc'@'%';
 
 -- Only with state_table = "cdc.state":
 -- CREATE DATABASE cdc;

@@ -16,7 +16,8 @@ from cdc.errors import CdcError, Stopped
 
 # A command's module imports what it needs inside the command, so that help appears at once.
 _COMMANDS = (
-    "init", "demo", "check", "run", "status", "wait", "tail", "replay", "position", "sync", "verify", "dead",
+    "init", "demo", "check", "run", "status", "wait", "tail", "replay", "position", "sync", "verify",
+    "explain", "dead",
 )  # fmt: skip
 _INTERRUPTED = 130
 

@@ -20,8 +20,6 @@ SKU = "changgou_goods.tb_sku"
 _EDGE_POSITION = "web_banner"
 _BOOK_VIEW = """\
 [view.books]
-table = "library.book"
-key = "id"
 redis = "book:{id}"
 shape = "row"
 query = "SELECT title, copies FROM library.book WHERE id = :id"

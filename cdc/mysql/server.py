@@ -12,7 +12,7 @@ from cdc.errors import ConfigError, OutageError
 from cdc.mysql.database import Database, QueryError
 from cdc.mysql.position import Position
 
-GRANTS = "SELECT, REPLICATION SLAVE, REPLICATION CLIENT"
+GRANTS = "SELECT, SHOW VIEW, REPLICATION SLAVE, REPLICATION CLIENT"
 
 _ENCRYPTION_HEADER_BYTES = 512  # counted in a file's size, and not in its positions
 _VARIABLES = (

@@ -114,7 +114,7 @@ def documented_grants():
 def test_the_documented_grants_are_enough(catalogue, project, broker, cleanup, is_cluster):
     server = cleanup.enter_context(cluster_node() if is_cluster else Redis())
     cache = cleanup.enter_context(cluster(server)) if is_cluster else client_of(server)
-    views, members, clustered = documented_grants()
+    views, members, shapes, clustered = documented_grants()
     assert set(GRANTS.split()) < set(views)
     client_of(server).execute_command("ACL SETUSER cdc", *views, *members, *clustered * is_cluster)
     project.configure(redis={"url": f"redis://cdc:PASSWORD@127.0.0.1:{server.port}", "cluster": is_cluster})
@@ -135,6 +135,10 @@ def test_the_documented_grants_are_enough(catalogue, project, broker, cleanup, i
     wait_until(lambda: not cache.exists("p:set:2"))
     cache.set("p:9", "{}")
     assert project.cdc("sync", "--adopt").returncode == project.cdc("verify").returncode == 0
+    client_of(server).execute_command("ACL SETUSER cdc", *shapes)
+    shop.declare_view('redis = "p:hash:{id}"\nshape = "hash"\nttl = "1h"', name="hashes")
+    shop.declare_view('redis = "p:all"\nshape = "sorted_set"', name="prices")
+    assert project.cdc("sync").returncode == project.cdc("verify").returncode == 0
     assert '"failed"' not in daemon.log
 
 

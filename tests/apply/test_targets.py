@@ -48,12 +48,26 @@ def redis_cluster(request, project):
     return Destination('redis = "item:{id}"\nshape = "row"', client.flushall)
 
 
+def hashes_in_a_cluster(request, project):
+    return redis_cluster(request, project)._replace(keys='redis = "item:{id}"\nshape = "hash"')
+
+
+def one_set_in_a_cluster(request, project):
+    keys = 'redis = "items"\nshape = "set"'
+    return Destination(keys, redis_cluster(request, project).empty, lambda entry: json.loads(entry)[0])
+
+
 def search_index(request, project):
     project.use(elasticsearch=request.getfixturevalue("opensearch"))
     index, search = request.getfixturevalue("index"), request.getfixturevalue("search")
     return Destination(
         f'index = "{index}"\nmapping = {{ name = "keyword" }}', lambda: search.delete(f"/{index}")
     )
+
+
+def routed_index(request, project):
+    plain = search_index(request, project)
+    return plain._replace(keys=f'{plain.keys}\nid = "i-{{id}}"\nrouting = "{{name}}"\nsettings.number_of_shards = 4')
 
 
 def folder_of_pages(request, project):
@@ -66,7 +80,7 @@ def folder_of_pages(request, project):
     return Destination('file = "../pages/{id}.html"\ntemplate = "../page.html"', empty, bytes.decode)
 
 
-DESTINATIONS = [one_redis, redis_cluster, search_index, folder_of_pages]
+DESTINATIONS = [one_redis, redis_cluster, hashes_in_a_cluster, one_set_in_a_cluster, search_index, routed_index, folder_of_pages]
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ def test_toml_blocks_load(page, tmp_path):
         )
         for kind, sections in data.items():
             for name, keys in sections.items():
-                is_addition = not keys.keys() & {"table", "queues", "queue", "listen"}
+                is_addition = not keys.keys() & {"query", "table", "queues", "queue", "listen"}
                 shown[kind, name] = sections[name] = (
                     merged(shown.get((kind, name), {}), keys) if is_addition else keys
                 )

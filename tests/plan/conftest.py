@@ -21,5 +21,11 @@ def schema_on(mysql_flavor, project, cleanup):
 
 
 @pytest.fixture
-def rentals(schema_on, project, cache, open_view):  # noqa: F811
-    return Rentals(project, *schema_on(), cache, open_view)
+def rentals_on(schema_on, project, redis_server, cache, open_view):  # noqa: F811
+    project.use(redis=redis_server)
+    return lambda flavor: Rentals(project, *schema_on(flavor), cache, open_view)
+
+
+@pytest.fixture
+def rentals(rentals_on):
+    return rentals_on("mysql-8.4")

@@ -54,7 +54,7 @@ _LONGEST_NUMBER = 20
 _SCROLL_KEPT = "30m"
 _SCROLL_SIZE = 5 * PAGE_SIZE
 # `_id` is left out of the document instead: queries written for Canal's adapter select the key by that name.
-_METADATA_FIELDS = {
+METADATA_FIELDS = {
     "_all", "_data_stream_timestamp", "_feature", "_field_names", "_ignored", "_ignored_source", "_index",
     "_nested_path", "_parent", "_routing", "_seq_no", "_source", "_tier", "_tsid", "_type", "_uid",
     "_version",
@@ -104,7 +104,7 @@ class SearchTarget(Target):
         spec = self.spec
         routing = [slot.name for slot in spec.routing.slots] if spec.routing else []
         yield from unselected(spec, [*spec.numbers, *spec.attributes.values(), *routing], fields)
-        for name in sorted(_METADATA_FIELDS.intersection(fields)):
+        for name in sorted(METADATA_FIELDS.intersection(fields)):
             yield spec.error(
                 f"selects `{name}`, a name that an index keeps for its own metadata.", "Rename it with AS."
             )
@@ -345,7 +345,8 @@ class SearchTarget(Target):
         return self._matching({"match_all": {}})
 
     def can_search(self, field: str) -> bool:
-        mapped = self.ensure_index().fields.get(field, {})
+        self.look()
+        mapped = (self.index.fields if self.index else by_path(self.spec.mapping)).get(field, {})
         is_cut_short = mapped.get("ignore_above", _LONGEST_NUMBER) < _LONGEST_NUMBER
         return (
             mapped.get("type") in (*INTEGER_BITS, "keyword")

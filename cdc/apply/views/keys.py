@@ -8,7 +8,7 @@ import base64
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -100,6 +100,21 @@ class _Date(KeyType):
             return date.fromisoformat(text).isoformat()
         except ValueError:
             raise ValueError("it is not a date") from None
+
+
+class _Datetime(KeyType):
+    pattern = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?"
+
+    def __init__(self, escape: Escape, column: Column) -> None:
+        super().__init__(escape)
+        self._digits = int(column.type.partition("(")[2][:1] or 0)
+
+    def canonical(self, text: str) -> str:
+        try:
+            whole = datetime.fromisoformat(text).isoformat(" ", "microseconds")
+        except ValueError:
+            raise ValueError("it is not a date and time") from None
+        return whole[: 20 + self._digits].rstrip(".")
 
 
 class _Integer(KeyType):
@@ -210,6 +225,8 @@ def value_type(column: Column, escape: Escape) -> KeyType:
 
 def key_type(column: Column, escape: Escape, spelling: str | None = None) -> KeyType:
     """Raises ValueError, whose text follows "has COLUMN, a TYPE,"."""
+    if column.family == "datetime" and not spelling:
+        return _Datetime(escape, column)
     if column.family not in _KEY_TYPES:
         raise ValueError("as a key; keys are integers, text, dates or binary")
     kind = value_type(column, escape)
