@@ -16,7 +16,10 @@ def recipe_names() -> list[str]:
 
 def shop_files() -> dict[Path, bytes]:
     """Each file's place in a project, and its content."""
-    return {path.relative_to(ROOT): path.read_bytes() for path in _files_in([ROOT / "cdc.toml", ROOT / "listeners"])}
+    return {
+        path.relative_to(ROOT): path.read_bytes()
+        for path in _files_in([ROOT / "cdc.toml", ROOT / "listeners"])
+    }
 
 
 def recipe_files(name: str) -> dict[Path, bytes]:

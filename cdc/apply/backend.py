@@ -17,7 +17,7 @@ class Kind(NamedTuple):
     section: str  # as in [view.NAME]
     key: str | None  # that tells it from the other kinds of that section, if there are any
     model: type[ConsumerSpec]
-    builds: str  # a view's `Target` or a consumer's `Handler`. Any other section's works until it is stopped.
+    builds: str  # gives a view's `Target` or a consumer's `Handler`. Any other section's runs until stopped.
 
 
 class Backend(NamedTuple):

@@ -11,7 +11,9 @@ from cdc.errors import UsageError
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--from", "mysql_url", metavar="MYSQL_URL", help="Write views of this server's tables.")
 @click.option("--table", "tables", metavar="DB.TABLE", multiple=True, help="One of them. Can be repeated.")
-@click.option("--redis", "redis_url", metavar="URL", help="Keep each row in this Redis. Default: the local one.")
+@click.option(
+    "--redis", "redis_url", metavar="URL", help="Keep each row in this Redis. Default: the local one."
+)
 @click.option("--elasticsearch", "search_url", metavar="URL", help="Keep an index of each table there.")
 @click.option(
     "--recipe",
@@ -44,7 +46,10 @@ def command(
             raise UsageError("A project for your own tables needs both --from and --table.", hint)
         from cdc.ops.scaffold import project_files
 
-        files = {place: text.encode() for place, text in project_files(mysql_url, tables, redis_url, search_url).items()}
+        files = {
+            place: text.encode()
+            for place, text in project_files(mysql_url, tables, redis_url, search_url).items()
+        }
     else:
         # Adding a recipe must not bring back shop files that the user has deleted.
         files = starter.shop_files() if is_new or not recipes else {}
@@ -52,7 +57,9 @@ def command(
         files |= starter.recipe_files(name)
     for place, content in files.items():
         target = folder / place
-        written = starter.write_if_absent(target, content, is_secret=bool(mysql_url) and place.name == "cdc.toml")
+        written = starter.write_if_absent(
+            target, content, is_secret=bool(mysql_url) and place.name == "cdc.toml"
+        )
         click.echo(f"wrote {target}" if written else f"kept  {target} (already there)")
     enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
     if mysql_url:

@@ -62,7 +62,11 @@ def project_files(
     uses = Counter(_word(each.tables.table) for each in sources)
     for source in sources:
         name = _word(source.tables.table)
-        name = name if uses[name] == 1 and name not in ("capture", "apply", "dead") else _word(str(source.tables))
+        name = (
+            name
+            if uses[name] == 1 and name not in ("capture", "apply", "dead")
+            else _word(str(source.tables))
+        )
         while (place := Path(f"listeners/{name}.toml")) in files:
             name += "_"
         files[place] = "\n".join(_views(name, source, sections))
@@ -82,10 +86,14 @@ def _sources(text: str, database: Database) -> list[_Source]:
         pattern, catalog = TablePattern.parse(text), Catalog(database)
     except ValueError as error:
         raise UsageError(f"--table {error}.") from None
-    tables = list(filter(None, map(catalog.table, catalog.shards(pattern) if pattern.is_wildcard else [pattern])))
+    tables = list(
+        filter(None, map(catalog.table, catalog.shards(pattern) if pattern.is_wildcard else [pattern]))
+    )
     if not tables:
         names = [".".join(each) for each in list_tables(database) if each[0] not in ("mysql", "sys")]
-        raise UsageError(f"This account sees no table {pattern} on {database.address}.", suggestion(text, names))
+        raise UsageError(
+            f"This account sees no table {pattern} on {database.address}.", suggestion(text, names)
+        )
     for table in tables:
         _require_key(table)
     if len(tables) > 1 and all(each.columns == tables[0].columns for each in tables) and pattern.table != "*":
@@ -96,12 +104,16 @@ def _sources(text: str, database: Database) -> list[_Source]:
 def _require_key(table: Table) -> None:
     by_hand = "Or leave it out, and write its view by hand, with any columns as the key."
     if not table.primary_key:
-        raise UsageError(f"{table.name} has no primary key, which would name its entries.", f"Add one. {by_hand}")
+        raise UsageError(
+            f"{table.name} has no primary key, which would name its entries.", f"Add one. {by_hand}"
+        )
     for column in _key(table):
         try:
             key_type(column, str)
         except ValueError as error:
-            raise UsageError(f"{table.name} has `{column.name}`, a {column.type}, {error}.", by_hand[3:].capitalize()) from None
+            raise UsageError(
+                f"{table.name} has `{column.name}`, a {column.type}, {error}.", by_hand[3:].capitalize()
+            ) from None
 
 
 def _key(table: Table) -> list[Column]:
@@ -126,7 +138,15 @@ def _views(name: str, source: _Source, sections: dict[str, str]) -> Iterator[str
         yield from (f"[view.{view}]", *shards, f'redis = "{name}:{slots}"', 'shape = "row"', query, "")
     if "elasticsearch" in sections:
         document_id = [f'id = "{slots}"'] * any(column.family == "binary" for column in key.values())
-        yield from (f"[view.{name}]", *shards, f'index = "{name}"', *document_id, query, "", f"[view.{name}.mapping]")
+        yield from (
+            f"[view.{name}]",
+            *shards,
+            f'index = "{name}"',
+            *document_id,
+            query,
+            "",
+            f"[view.{name}.mapping]",
+        )
         for column in source.table.columns.values():
             field = next(field for types, field in _FIELDS.items() if re.match(types, column.type))
             yield f"{_field(column) if _field(column).isascii() else _text(_field(column))} = {field}"
@@ -140,7 +160,9 @@ def _query(source: _Source, key: dict[str, Column]) -> str:
         if len(lines[-1]) + len(item) > _LINE_WIDTH:
             lines.append("      ")
         lines[-1] += f" {item},"
-    table = "{table}" if source.tables.is_wildcard else quote_name(source.tables.database, source.tables.table)
+    table = (
+        "{table}" if source.tables.is_wildcard else quote_name(source.tables.database, source.tables.table)
+    )
     where = " AND ".join(f"{quote_name(column.name)} = :{part}" for part, column in key.items())
     return "\n".join(lines)[:-1] + f"\nFROM {table}\nWHERE {where}"
 
@@ -161,4 +183,8 @@ def _text(text: str) -> str:
 
 
 def _block(text: str) -> str:
-    return f'"""\n{text}\n"""' if text.replace("\n", "").isprintable() and not re.search(r'["\\]', text) else _text(text)
+    return (
+        f'"""\n{text}\n"""'
+        if text.replace("\n", "").isprintable() and not re.search(r'["\\]', text)
+        else _text(text)
+    )

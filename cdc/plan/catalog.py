@@ -2,7 +2,6 @@
 
 import re
 import secrets
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,10 +38,6 @@ _TABLE = """SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information
 _COLUMNS = """SELECT COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, COLUMN_KEY, EXTRA,
     GENERATION_EXPRESSION FROM information_schema.COLUMNS
     WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s ORDER BY ORDINAL_POSITION"""
-_UNDER_A_VIEW = """SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.VIEW_TABLE_USAGE
-    WHERE VIEW_SCHEMA = %s AND VIEW_NAME = %s ORDER BY 1, 2"""
-_ROUTINES_UNDER_A_VIEW = """SELECT 1 FROM information_schema.VIEW_ROUTINE_USAGE
-    WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"""
 _LIKE = """SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES
     WHERE TABLE_SCHEMA LIKE %s ESCAPE '|' AND TABLE_NAME LIKE %s ESCAPE '|' AND TABLE_TYPE NOT LIKE '%%VIEW'"""
 _CHILDREN = """SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
@@ -89,7 +84,6 @@ class Table(NamedTuple):
     engine: str | None  # None for an SQL view
     foreign_keys: tuple[ForeignKey, ...] | None  # None if the account may not see them
     definition: str = ""  # of an SQL view, if the account may see it
-    under: tuple[TablePattern, ...] = ()  # what an SQL view reads, if the server tells only that
 
 
 class Catalog:
@@ -149,18 +143,10 @@ class Catalog:
         }
         if kind == "VIEW":
             definition = said["query"] if (said := _DEFINITION.search(_text(shown or ""))) else ""
-            return Table(
-                name, columns, frozenset(), None, (), definition, () if definition else self._under(place)
-            )
+            return Table(name, columns, frozenset(), None, (), definition)
         key = frozenset(row[0].lower() for row in rows if _text(row[4]) == "PRI")
         foreign_keys = None if shown is None else _foreign_keys(_text(shown), name.database)
         return Table(name, columns, key, engine or "none", foreign_keys)
-
-    def _under(self, view: list[str]) -> tuple[TablePattern, ...]:
-        with suppress(QueryError):  # only MySQL 8 and later have these
-            if not self._database.query(_ROUTINES_UNDER_A_VIEW, view):
-                return tuple(TablePattern(*row) for row in self._database.query(_UNDER_A_VIEW, view))
-        return ()
 
 
 def _text(value: str | bytes) -> str:

@@ -24,13 +24,20 @@ def key_sources(
     if len(found) == len(anchors) and not any(branch.always_has_a_row for branch in branches):
         return found, []
     # It may have rows for a key that one table lacks, so any that has such keys counts.
-    found += (KeySource(it.name, route.sources) for it, own in routes.items() for route in own if route.way is Way.KEYS)
+    found += (
+        KeySource(it.name, route.sources)
+        for it, own in routes.items()
+        for route in own
+        if route.way is Way.KEYS
+    )
     compared, unlisted = defaultdict[str, list[_Holder]](list), []
     for column, key in analysis.compared:
         compared[key.name] += (its := holders(column)) or ()
         unlisted += [key.name] * (its is None)
     combinations = list(product(*(compared[name] for name in names)))
-    found += (KeySource(each[0][1], _columns(each)) for each in combinations if len({it[0] for it in each}) == 1)
+    found += (
+        KeySource(each[0][1], _columns(each)) for each in combinations if len({it[0] for it in each}) == 1
+    )
     for context in (context for context, its in anchors if not its and len(names) > 1):
         found += list(_joined(context, analysis, names)) or map(_crossed, combinations)
     return found, list(dict.fromkeys(unlisted))
@@ -40,7 +47,10 @@ def _joined(context: Context, analysis: Analysis, names: Sequence[str]) -> Itera
     """For a key whose parts are in several tables."""
     present = [each for each in analysis.occurrences if each.block in context.blocks]
     aliases = {each: f"t{number}" for number, each in enumerate(present)}
-    parts = [[(it, column) for it in present for column in context.columns_like(Variable(None, name), it)] for name in names]
+    parts = [
+        [(it, column) for it in present for column in context.columns_like(Variable(None, name), it)]
+        for name in names
+    ]
     if not all(parts):
         return
     tables = ", ".join(f"{_quoted(each.name)} {alias}" for each, alias in aliases.items())
@@ -62,7 +72,9 @@ def _crossed(parts: Sequence[_Holder]) -> KeySource:
         f"(SELECT DISTINCT {quote_name(column.name)} FROM {_quoted(table)}) t{number}"
         for number, (_, table, column) in enumerate(parts)
     )
-    return KeySource(parts[0][1], _columns(parts), ", ".join(lists), tuple(f"t{at}" for at in range(len(parts))))
+    return KeySource(
+        parts[0][1], _columns(parts), ", ".join(lists), tuple(f"t{at}" for at in range(len(parts)))
+    )
 
 
 def _columns(parts: Sequence[_Holder]) -> tuple[Column, ...]:

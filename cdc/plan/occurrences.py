@@ -306,7 +306,9 @@ class Analysis:
         table = self._table_of(name)
         if table.definition:
             names = [column.name for column in table.columns.values()]
-            derived = self._derived(_tree(table.definition), _Scope(None, [], {}, name.database), block, names)
+            derived = self._derived(
+                _tree(table.definition), _Scope(None, [], {}, name.database), block, names
+            )
             derived.sql_view = table
             return derived
         self.occurrences.append(Occurrence(name, table, node.alias, block))
@@ -316,7 +318,11 @@ class Analysis:
         node, name = cte.node, cte.node.alias.lower()
         if cte.is_being_read:
             first = node.this.find(exp.Select, bfs=False)
-            return Derived(block, [each.lower() for each in node.alias_column_names or first.named_selects], is_itself=True)
+            return Derived(
+                block,
+                [each.lower() for each in node.alias_column_names or first.named_selects],
+                is_itself=True,
+            )
         mentions = (each for each in node.find_all(exp.Table) if not each.db and each.name.lower() == name)
         is_recursive = bool(node.parent and node.parent.args.get("recursive") and next(mentions, None))
         itself = {name: cte._replace(is_being_read=True)} if is_recursive else {}

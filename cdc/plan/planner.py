@@ -88,13 +88,15 @@ class _Planner:
         return table.name if name.database != ANY_DATABASE and (table := self._table(name)) else name
 
     def _read_table(self, name: TablePattern) -> Table:
+        if name.database.lower() in _UNLOGGED_DATABASES:
+            raise UnreadableQueryError(f"reads {name}, whose changes are not in the binlog")
         if not (table := self._table(name)):
             self.plan.absent += [name] * bool(name.database)
             raise _AbsentError
         if table.engine is None:
             self.plan.sql_views.append(table.name)
             self._note_volatile(table.definition)
-        if name.database.lower() in _UNLOGGED_DATABASES or str(table.engine).upper() in _UNLOGGED_ENGINES:
+        if str(table.engine).upper() in _UNLOGGED_ENGINES:
             self._doubt(f"reads {table.name}, whose changes are not in the binlog.")
         return table
 
@@ -118,22 +120,21 @@ class _Planner:
             )
             if name not in seen:
                 seen.add(name)
-                self._watch_whole(name, seen, "cdc cannot read the query")
+                self._watch_whole(name, seen)
 
-    def _watch_whole(self, name: TablePattern, seen: set[TablePattern], reason: str) -> None:
+    def _watch_whole(self, name: TablePattern, seen: set[TablePattern]) -> None:
         if not (table := self._table(name)):
             return
         if table.engine is None:
             self.plan.sql_views.append(table.name)
             self._watch_all_named(table.definition, seen)
-            for each in table.under:
-                self._watch_whole(each, seen, reason)
-            if not (table.definition or table.under):
+            if not table.definition:
+                self._clocks.append("NOW")  # so a pass on a period makes up for what is not declared
                 self._doubt(
                     f"reads the SQL view {table.name}, whose definition it may not see.", _grant(table)
                 )
         elif name not in (self._own_table, *(join.table for join in self._spec.join)) or not self._is_by_hand:
-            self._watch(name, table, [full_pass(reason)], None, "the query reads it")
+            self._watch(name, table, [full_pass("cdc cannot read the query")], None, "the query reads it")
 
     def _note_volatile(self, sql: str) -> None:
         for found in found_in(sql, _VOLATILE):
@@ -184,7 +185,7 @@ class _Planner:
         routes = {each: self._routes(each, contexts_of(each.block)) for each in analysis.occurrences}
         for each, own in routes.items():
             if each.table.engine is None:
-                self._follow_unseen(each.table)
+                self._watch_whole(each.name, set())
                 continue
             fields = self._fields(each, analysis, contexts_of(each.block))
             is_whole = each.is_under_star and each.read >= each.table.columns.keys()
@@ -200,15 +201,6 @@ class _Planner:
         if self._parameters:
             self._add_key_sources(analysis, routes)
         self._note_shard([(each, own) for each, own in routes.items() if each.name == SHARD], analysis)
-
-    def _follow_unseen(self, view: Table) -> None:
-        """An SQL view that the account can read, and not look into."""
-        reason = f"the account may not see the definition of {view.name}"
-        self._watch_whole(view.name, set(), reason)
-        if view.under and not self._is_by_hand:
-            self._clocks.append("NOW")  # for all that is known, it reads the clock
-            text = f"cannot see the definition of {view.name}, so each change under it takes a pass."
-            self.plan.doubts.append(Doubt(text, _grant(view)))
 
     def _routes(self, occurrence: Occurrence, alternatives: list[Context]) -> list[Route]:
         found = [context.routes(occurrence, self._parameters) for context in alternatives]
@@ -315,7 +307,9 @@ class _Planner:
 
     def _refuse_unlisted(self, names: Sequence[str]) -> None:
         text = f"compares {' and '.join(f'`:{name}`' for name in names)} with no table's column, so its keys cannot be listed."
-        fix = "Compare it with a column of a table or an SQL view. Or name a `table` and `key` that list them."
+        fix = (
+            "Compare it with a column of a table or an SQL view. Or name a `table` and `key` that list them."
+        )
         if (doubt := Doubt(text, fix, True)) not in self.plan.refusals:
             self.plan.refusals.append(doubt)
 

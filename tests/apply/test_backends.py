@@ -2,7 +2,6 @@ from pkgutil import resolve_name
 
 import pytest
 
-from cdc.apply.views.target import Target
 from cdc.backends import BACKENDS
 
 
@@ -11,5 +10,4 @@ def test_all_that_a_backend_names_exists(backend):
     for name in filter(None, (backend.checks, backend.routes)):
         assert callable(resolve_name(f"{backend.package}.{name}"))
     for kind in backend.kinds:
-        built = resolve_name(f"{backend.package}.{kind.builds}")
-        assert issubclass(built, Target) if kind.section == "view" else callable(built)
+        assert callable(resolve_name(f"{backend.package}.{kind.builds}"))

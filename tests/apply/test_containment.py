@@ -118,7 +118,7 @@ def test_three_faults_at_once_leave_a_fourth_view_and_a_listener_fresh(
     shop.execute("ALTER TABLE product RENAME COLUMN price TO cost")
     troubled = {"broken": "failed", "locked_out": "failed"}
     for name in ("live", "after a restart"):
-        shop.execute(f"UPDATE product SET name = '{name}', views = IF(id = 2, 116, LENGTH('{name}'))")
+        shop.execute(f"UPDATE product SET name = '{name}', views = IF(id = 2, 116, 0) + LENGTH('{name}')")
         wait_for_json(cache, "p:2", {"name": name})
         wait_for_json(cache, "row:3", [{"spot": f"POINT({len(name)} 1)"}])
         assert texts(broker.take("ids", 3)) == ["1", "2", "3"]

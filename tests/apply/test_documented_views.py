@@ -11,7 +11,9 @@ from tests.support.waiting import wait_for_value, wait_until
 def test_each_example_does_what_its_page_says(catalogue, project, broker, cache, search, index, http_target):
     shop = catalogue(2500)  # a brand has more than one page of products
     shop.execute("UPDATE product SET added = '2020-01-02 08:00:00'")
-    pages = "".join((REPOSITORY / "docs" / name).read_text() for name in ("views.md", "dependencies.md", "search.md"))
+    pages = "".join(
+        (REPOSITORY / "docs" / name).read_text() for name in ("views.md", "dependencies.md", "search.md")
+    )
     examples = "\n".join(re.findall(r"(?s)```toml\n(.*?)```", pages))
     examples = examples.replace('index = "', f'index = "{index}_')
     shop.declare(examples.replace("http://127.0.0.1:8080", http_target.url))
@@ -45,5 +47,8 @@ def test_each_example_does_what_its_page_says(catalogue, project, broker, cache,
     assert cache.exists("object:product:9")
     wait_for_json(cache, "brand:3:new", [{"id": 7}])
     wait_until(lambda: "/refresh?id=7" in [request.target for request in http_target.requests])
-    assert (cache.zscore("most_viewed", "product 9"), json.loads(cache.get("label:9"))[0]["brand"]) == (1, "Apex")
+    assert (cache.zscore("most_viewed", "product 9"), json.loads(cache.get("label:9"))[0]["brand"]) == (
+        1,
+        "Apex",
+    )
     assert project.cdc("verify").returncode == 0

@@ -1,5 +1,6 @@
 """A view's query means the same for many keys at once as it does for one."""
 
+import re
 from contextlib import closing
 from decimal import Decimal
 
@@ -25,6 +26,8 @@ QUERIES = {
     "SELECT n, (SELECT MAX(n) FROM {t}) AS top, EXTRACT(YEAR FROM '2020-01-01') AS y FROM {t} "
     "WHERE k = :k AND '100% :k' <> 'FROM' ORDER BY id": True,
     "WITH big AS (SELECT * FROM {t} WHERE n > 1) SELECT n FROM big WHERE k = :k ORDER BY id": True,
+    "SELECT n FROM {t} WHERE :k = k ORDER BY id": True,
+    "SELECT n, :k AS asked FROM {t} WHERE k = :k ORDER BY id": False,
     "SELECT n FROM {t} WHERE k = :k ORDER BY n LIMIT 1": False,
     "SELECT COUNT(*) AS c, SUM(n) AS s FROM {t} WHERE k = :k": False,
     "SELECT GROUP_CONCAT(n ORDER BY n) AS g FROM {t} WHERE k = :k": False,
@@ -75,7 +78,7 @@ def test_each_form_of_query_gives_each_key_the_rows_spelt_exactly_like_it(mysql,
         found = rows_by_key(source, keys)
         for key in keys:
             plain = query.format(t=f"{database}.exact").partition(";")[0]
-            plain = plain.replace("= :k", f"= '{key}'").replace("=:K", f"= '{key}'")
+            plain = re.sub(r"(?i)(?<!% ):k", f"'{key}'", plain)
             assert [tuple(row.values()) for row in found[key]] == mysql.execute(plain), (query, key)
 
 
@@ -198,7 +201,7 @@ def test_a_key_that_mysql_refuses_is_singled_out(mysql, database, view_of, cache
         ("SELECT 1 FROM t WHERE id = ':id'", "never uses `:id`"),
         ("SELECT 1 FROM t WHERE id = :key", "uses `:key`"),
         ("SELECT 1 FROM t WHERE id > :id", "in the form `column = :id`"),
-        ("SELECT 1 FROM t WHERE :id = id", "in the form `column = :id`"),
+        ("SELECT 1 FROM t WHERE :id = id + 1", "in the form `column = :id`"),
         ("SELECT 1 FROM t WHERE a + id = :id", "in the form `column = :id`"),
         ("SELECT 1 FROM t WHERE id = :id + 1", "in the form `column = :id`"),
         ("SELECT 1 FROM t WHERE LOWER(id) = :id", "in the form `column = :id`"),
@@ -210,7 +213,7 @@ def test_a_key_that_mysql_refuses_is_singled_out(mysql, database, view_of, cache
 )
 def test_a_query_that_cannot_be_keyed_is_refused(query, problem):
     with pytest.raises(ValueError, match=problem):
-        Query(query, "id")
+        Query(query, ["id"])
 
 
 def test_a_probe_does_not_scan_the_table_for_a_join(catalogue, cache, open_view):

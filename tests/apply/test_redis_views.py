@@ -176,5 +176,5 @@ def test_several_rows_where_one_is_declared_are_refused(catalogue, cache, open_v
         shape = "row"
         query = "SELECT name FROM shop.product WHERE brand_id = :brand_id"
     """)
-    assert open_view().refresh(["1", "2"]) == {"1": 'the query gave 2 rows, and shape = "row" holds one'}
+    assert open_view().refresh(["1", "2"]) == {"1": "the query gave 2 rows, and this `shape` holds one"}
     assert entries_in(cache) == ["b:2"]

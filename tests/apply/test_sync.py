@@ -99,9 +99,9 @@ def test_a_change_during_a_rebuild_reaches_both_indexes(catalogue, search, index
     worker = open_view()
     worker.refresh(["1"])
     rebuild = Rebuild(open_view(), restart=False)
-    assert Rebuild(open_view(), restart=False).spec.index == rebuild.spec.index
+    assert Rebuild(open_view(), restart=False).name == rebuild.name
     worker.refresh(["2"])
-    assert document(search, index, 2) == document(search, rebuild.spec.index, 2) == {"name": "product 2"}
+    assert document(search, index, 2) == document(search, rebuild.name, 2) == {"name": "product 2"}
 
 
 def test_each_index_of_a_rebuild_gets_dates_in_its_own_format(catalogue, search, index, open_view):
@@ -112,7 +112,7 @@ def test_each_index_of_a_rebuild_gets_dates_in_its_own_format(catalogue, search,
     rebuild = Rebuild(open_view(), restart=False)
     assert open_view().refresh(["1"]) == {}
     assert document(search, index, 1) == {"added": "02/01/2027"}
-    assert document(search, rebuild.spec.index, 1) == {"added": "2027-01-02 08:00"}
+    assert document(search, rebuild.name, 1) == {"added": "2027-01-02 08:00"}
 
 
 def test_a_rebuild_that_begins_during_a_write_spares_an_index_with_a_guessed_mapping(
@@ -129,7 +129,7 @@ def test_a_rebuild_that_begins_during_a_write_spares_an_index_with_a_guessed_map
 
     worker.entries = begin_a_rebuild_and_read
     worker.refresh(["1"])
-    assert (count(search, index), count(search, rebuilds[0].spec.index)) == (2, 1)
+    assert (count(search, index), count(search, rebuilds[0].name)) == (2, 1)
 
 
 def test_a_stop_does_not_wait_for_a_fill_that_hangs(

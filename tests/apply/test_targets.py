@@ -67,7 +67,9 @@ def search_index(request, project):
 
 def routed_index(request, project):
     plain = search_index(request, project)
-    return plain._replace(keys=f'{plain.keys}\nid = "i-{{id}}"\nrouting = "{{name}}"\nsettings.number_of_shards = 4')
+    return plain._replace(
+        keys=f'{plain.keys}\nid = "i-{{id}}"\nrouting = "{{name}}"\nsettings.number_of_shards = 4'
+    )
 
 
 def folder_of_pages(request, project):
@@ -80,7 +82,15 @@ def folder_of_pages(request, project):
     return Destination('file = "../pages/{id}.html"\ntemplate = "../page.html"', empty, bytes.decode)
 
 
-DESTINATIONS = [one_redis, redis_cluster, hashes_in_a_cluster, one_set_in_a_cluster, search_index, routed_index, folder_of_pages]
+DESTINATIONS = [
+    one_redis,
+    redis_cluster,
+    hashes_in_a_cluster,
+    one_set_in_a_cluster,
+    search_index,
+    routed_index,
+    folder_of_pages,
+]
 
 
 @pytest.fixture(scope="module")

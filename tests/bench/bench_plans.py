@@ -16,7 +16,9 @@ NUMBERS = f"(SELECT a.n * 1024 + b.n + 1 AS n FROM {DIGITS} a, {DIGITS} b ORDER 
 
 def read_counters(mysql):
     """The SELECTs and the rows read so far, by anyone. The change itself and the wait add a few."""
-    status = dict(mysql.execute("SHOW GLOBAL STATUS WHERE Variable_name IN ('Com_select', 'Innodb_rows_read')"))
+    status = dict(
+        mysql.execute("SHOW GLOBAL STATUS WHERE Variable_name IN ('Com_select', 'Innodb_rows_read')")
+    )
     return int(status["Com_select"]), int(status["Innodb_rows_read"])
 
 
@@ -79,11 +81,16 @@ def joins_and_cascades(bench):
     yield Result("backfill", "entries/s", films / meter.backfill_seconds)
     yield from meter.cost("a column that is not read", "UPDATE r.film SET views = 1 WHERE id <= 1000", 0)
     for studio, entries in ((1, 10), (2, 100), (3, 1000)):
-        yield from meter.cost(f"a joined row of {entries}", f"UPDATE r.studio SET name = 'x' WHERE id = {studio}", entries)
+        yield from meter.cost(
+            f"a joined row of {entries}", f"UPDATE r.studio SET name = 'x' WHERE id = {studio}", entries
+        )
     yield from meter.cost("ON UPDATE CASCADE", "UPDATE r.studio SET id = 5000 WHERE id = 2", 100)
     yield from meter.cost("ON DELETE SET NULL", "DELETE FROM r.studio WHERE id = 5000", 100)
     yield from meter.cost("ON DELETE CASCADE, by a pass", "DELETE FROM r.batch WHERE id = 1", 100)
-    assert (meter.cache.exists("film:2001"), meter.cache.get("film:11")) == (0, '{"title":"film","id":null,"name":null}')
+    assert (meter.cache.exists("film:2001"), meter.cache.get("film:11")) == (
+        0,
+        '{"title":"film","id":null,"name":null}',
+    )
     yield Result("memory", "MB", meter.daemon.peak_megabytes(), target=under(MEMORY_TARGET_MB))
 
 
@@ -110,7 +117,9 @@ def searched_cascade(bench):
 
     before = counters()
     mysql.execute("DELETE FROM r.topic WHERE id = 7")
-    seconds, writes, queries, rows, documents = (now - then for now, then in zip(counters(), before, strict=True))
+    seconds, writes, queries, rows, documents = (
+        now - then for now, then in zip(counters(), before, strict=True)
+    )
     assert documents == -100
     yield Result("written", "entries", writes, "touched", 100)
     yield Result("SELECTs", "queries", queries)
@@ -124,7 +133,9 @@ def shards(bench):
     """A million orders in 1,024 shards, joined to their member."""
     each, mysql = bench.size(1000), bench.mysql()
     mysql.execute("CREATE DATABASE r; CREATE TABLE r.member (id INT PRIMARY KEY, name VARCHAR(20))")
-    mysql.execute(f"INSERT INTO r.member SELECT n, 'member' FROM {DIGITS} d; CREATE TABLE r.n SELECT n FROM {DIGITS} d")
+    mysql.execute(
+        f"INSERT INTO r.member SELECT n, 'member' FROM {DIGITS} d; CREATE TABLE r.n SELECT n FROM {DIGITS} d"
+    )
     for database in range(32):
         tables = (
             f"CREATE TABLE order_{table} (id INT PRIMARY KEY, member_id INT, total INT, INDEX (member_id));"
@@ -134,7 +145,9 @@ def shards(bench):
         )
         mysql.execute(f"CREATE DATABASE s_{database}; USE s_{database}; {'; '.join(tables)}")
     query = "SELECT o.total, m.name FROM {table} o JOIN r.member m ON m.id = o.member_id WHERE o.id = :id"
-    meter = Meter(bench, mysql, orders={"table": "s_*.order_*", "redis": "order:{id}", "shape": "row", "query": query})
+    meter = Meter(
+        bench, mysql, orders={"table": "s_*.order_*", "redis": "order:{id}", "shape": "row", "query": query}
+    )
     yield Result("backfill", "entries/s", 1024 * each / meter.backfill_seconds)
     yield from meter.cost("an update", "UPDATE s_3.order_4 SET total = 2 WHERE id = 100", 1)
     yield from meter.cost("an insert", "INSERT INTO s_3.order_4 VALUES (-1, 5, 1)", 1)

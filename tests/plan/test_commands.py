@@ -3,6 +3,7 @@
 import shutil
 import tomllib
 
+import httpx
 import pytest
 
 from cdc.errors import ConfigError
@@ -19,11 +20,24 @@ def test_from_an_empty_folder_to_a_live_index(rentals, opensearch, redis_server,
                                 seen TIMESTAMP, place POINT, big BIGINT UNSIGNED, `"` BLOB, y YEAR, t TIME);
         INSERT INTO `odd one` VALUES (UNHEX(REPEAT('ab', 16)), 7, '[1, "x"]', 1.5, NOW(), POINT(500, 1), ~0, 'x', 2020, '01:00')
     """)
-    cleanup.callback(search.delete, "/film,stock,odd_one?ignore_unavailable=true")
+    cleanup.callback(
+        httpx.delete, f"{opensearch.url}/film,stock,odd_one?ignore_unavailable=true", trust_env=False
+    )
     shutil.rmtree(project.path)
     project.path.mkdir()
-    tables = [word for name in ("film", "stock", "odd one") for word in ("--table", f"{rentals.database}.{name}")]
-    rentals.cdc("init", "--from", rentals.mysql.url, *tables, "--elasticsearch", opensearch.url, "--redis", redis_server.url)
+    tables = [
+        word for name in ("film", "stock", "odd one") for word in ("--table", f"{rentals.database}.{name}")
+    ]
+    rentals.cdc(
+        "init",
+        "--from",
+        rentals.mysql.url,
+        *tables,
+        "--elasticsearch",
+        opensearch.url,
+        "--redis",
+        redis_server.url,
+    )
     assert (project.path / "cdc.toml").stat().st_mode & 0o077 == 0
     films = tomllib.loads((project.path / "listeners/film.toml").read_text())["view"]["film"]
     assert (films.keys(), films["mapping"]["released"]) == ({"index", "query", "mapping"}, "date")
@@ -70,7 +84,9 @@ def test_explain_shows_the_plan_and_an_entry_and_writes_nothing(rentals):
 
 
 def test_check_names_every_problem_of_a_view_and_groups_advice(rentals, index):
-    rentals.sql("CREATE FUNCTION twice(n INT) RETURNS INT DETERMINISTIC RETURN 2 * n; GRANT EXECUTE ON shop.* TO cdc")
+    rentals.sql(
+        "CREATE FUNCTION twice(n INT) RETURNS INT DETERMINISTIC RETURN 2 * n; GRANT EXECUTE ON shop.* TO cdc"
+    )
     by_minutes = "SELECT title FROM shop.film WHERE minutes = :id"
     rentals.declare(
         bad={
@@ -84,7 +100,14 @@ def test_check_names_every_problem_of_a_view_and_groups_advice(rentals, index):
         second=by_minutes,
     )
     said = rentals.cdc("check", code=1)
-    for words in ("RAND()", "stored function `twice`", "two columns named `title`", "`titel`", "`nope`", "gave 3 rows"):
+    for words in (
+        "RAND()",
+        "stored function `twice`",
+        "two columns named `title`",
+        "`titel`",
+        "`nope`",
+        "gave 3 rows",
+    ):
         assert words in said, said
     assert (said.count("scans all of shop.film"), said.count("ADD INDEX (`minutes`)")) == (2, 1)
     assert "`many` is read whole after a change to shop.actor" in said
@@ -96,7 +119,10 @@ def test_check_names_every_problem_of_a_view_and_groups_advice(rentals, index):
         ("SELECT title FROM shop.film WHERE id = :id ORDER BY RAND()", "uses RAND()"),
         ("SELECT @n AS n FROM shop.film WHERE id = :id", "uses @n"),
         ("SELECT title /*!50000 , price */ FROM shop.film WHERE id = :id", "cannot tell what it depends on"),
-        ("SELECT (SELECT COUNT(*) FROM information_schema.processlist) AS n FROM shop.film WHERE id = :id", "not in the binlog"),
+        (
+            "SELECT (SELECT COUNT(*) FROM information_schema.processlist) AS n FROM shop.film WHERE id = :id",
+            "not in the binlog",
+        ),
         ("SELECT n FROM (SELECT minutes + 1 AS n FROM shop.film) f WHERE n = :id", "keys cannot be listed"),
     ],
 )

@@ -26,14 +26,17 @@ def test_a_declaration_cannot_make_a_view_miss_a_change(rentals):
         INSERT INTO order_1 VALUES (1, 10);
         CREATE VIEW spoken AS SELECT f.id, l.name FROM film f JOIN language l ON l.id = f.language_id
     """)
-    orders = "SELECT total FROM (SELECT * FROM shop.order_0 UNION ALL SELECT * FROM shop.order_1) o WHERE id = :id"
+    orders = (
+        "SELECT total FROM (SELECT * FROM shop.order_0 UNION ALL SELECT * FROM shop.order_1) o WHERE id = :id"
+    )
     rentals.start(
         category=by_hand("category", CATEGORY),
         price=by_hand("film", "SELECT price, minutes FROM shop.film WHERE id = :id", changed=["price"]),
         spoken=by_hand("film", "SELECT name FROM shop.spoken WHERE id = :id"),
         order=by_hand("order_0", orders, join=[{"table": "shop.order_1", "column": "id", "via": "id"}]),
         unread=by_hand(
-            "film", "SELECT l.name FROM shop.film f /*!50000 , shop.language l */ WHERE f.id = :id AND l.id = f.language_id"
+            "film",
+            "SELECT l.name FROM shop.film f /*!50000 , shop.language l */ WHERE f.id = :id AND l.id = f.language_id",
         ),
     )
     assert rentals.entry("order:1") == {"total": 10}
@@ -60,7 +63,9 @@ def test_ddl_that_changes_a_value_is_followed_and_other_ddl_costs_nothing(rental
         named=row("SELECT name FROM shop.named WHERE id = :id"),
     )
     backfills = rentals.count("view_refills", "price")
-    rentals.change("ALTER TABLE film MODIFY spare BIGINT, ADD more INT; CREATE INDEX by_price ON film (price)")
+    rentals.change(
+        "ALTER TABLE film MODIFY spare BIGINT, ADD more INT; CREATE INDEX by_price ON film (price)"
+    )
     assert rentals.count("view_refills", "price") == backfills
     for ddl, name, expected in [
         ("ALTER TABLE film MODIFY price DECIMAL(8, 0)", "price:1", {"price": 9, "hours": 1}),
@@ -104,7 +109,10 @@ def test_a_change_costs_what_it_touches(rentals, search, index):
     # The link rows are gone, and with them the way to the films.
     assert cost("DELETE FROM actor WHERE id = 2")[1] == 1
     assert document(search, index, 2)["actors"] == ["Lead"]
-    assert [search.get(f"/{index}/_doc/{key}").json()["_version"] == versions[key - 1] for key in (1, 2)] == [True, False]
+    assert [search.get(f"/{index}/_doc/{key}").json()["_version"] == versions[key - 1] for key in (1, 2)] == [
+        True,
+        False,
+    ]
     assert cost("DELETE FROM film WHERE id = 3") == (1, 0)
     assert document(search, index, 3) is None
 
@@ -120,7 +128,12 @@ def test_a_cascade_takes_its_documents_and_keys_along(rentals_on, search, index,
                             FOREIGN KEY (topic_id) REFERENCES topic (id) ON DELETE CASCADE ON UPDATE CASCADE)
     """)
     rentals.start(
-        v={"table": "shop.reply", "key": "id", "index": index, "query": "SELECT topic_id FROM shop.reply WHERE id = :id"},
+        v={
+            "table": "shop.reply",
+            "key": "id",
+            "index": index,
+            "query": "SELECT topic_id FROM shop.reply WHERE id = :id",
+        },
         stock={
             "redis": "stock:{store_id}:{film_id}",
             "shape": "hash",
@@ -157,15 +170,29 @@ def test_the_clock_is_followed(rentals):
     rentals.start(
         offered=row(offered + "NOW() BETWEEN o.starts AND o.ends"),
         lapsed=row(offered + "o.ends < NOW() - INTERVAL 1 SECOND"),
-        ended={"redis": "ended", "shape": "value", "query": "SELECT COUNT(*) FROM shop.offer WHERE UNIX_TIMESTAMP(ends) < UNIX_TIMESTAMP()"},
-        age=row("SELECT TIMESTAMPDIFF(SECOND, ends, NOW()) > 0 AS late FROM shop.offer WHERE film_id = :id", refresh_every=1),
+        ended={
+            "redis": "ended",
+            "shape": "value",
+            "query": "SELECT COUNT(*) FROM shop.offer WHERE UNIX_TIMESTAMP(ends) < UNIX_TIMESTAMP()",
+        },
+        age=row(
+            "SELECT TIMESTAMPDIFF(SECOND, ends, NOW()) > 0 AS late FROM shop.offer WHERE film_id = :id",
+            refresh_every=1,
+        ),
     )
     rentals.change("INSERT INTO offer VALUES (1, NOW() - INTERVAL 1 DAY, NOW() + INTERVAL 1 DAY)")
     assert rentals.entry("offered:1") == {"title": "Harbour Lights"}
     rentals.change("UPDATE offer SET ends = NOW() + INTERVAL 2 SECOND")
     names = ("offered:1", "lapsed:1", "ended", "age:1")
-    wait_for_value(lambda: list(map(rentals.entry, names)), [None, {"title": "Harbour Lights"}, 1, {"late": 1}])
-    assert [rentals.count("view_passes", view) > 0 for view in ("offered", "lapsed", "ended", "age")] == [0, 0, 0, 1]
+    wait_for_value(
+        lambda: list(map(rentals.entry, names)), [None, {"title": "Harbour Lights"}, 1, {"late": 1}]
+    )
+    assert [rentals.count("view_passes", view) > 0 for view in ("offered", "lapsed", "ended", "age")] == [
+        0,
+        0,
+        0,
+        1,
+    ]
 
 
 def test_a_new_day_changes_what_compares_with_the_date(rentals):
@@ -174,7 +201,10 @@ def test_a_new_day_changes_what_compares_with_the_date(rentals):
         out="SELECT title FROM shop.film WHERE id = :id AND released <= CURDATE()",
         days="SELECT DATEDIFF(CURDATE(), released) AS days FROM shop.film WHERE id = :id",
     )
-    eve, night, day = (Moment(f"{it}.000000", f"{it}.000000", "0") for it in ("2021-06-01 23:59:58", "2021-06-01 23:59:59", "2021-06-02 00:00:00"))
+    eve, night, day = (
+        Moment(f"{it}.000000", f"{it}.000000", "0")
+        for it in ("2021-06-01 23:59:58", "2021-06-01 23:59:59", "2021-06-02 00:00:00")
+    )
     out, days = (rentals.open_view(name).lookups for name in ("out", "days"))
     assert [*out.due(eve, night), *days.due(eve, night)] == []
     assert list(out.due(night, day)) == [["2"]]
@@ -194,15 +224,21 @@ def test_text_is_joined_as_mysql_compares_it(rentals):
         code=row(f"SELECT c.name {joined} WHERE s.code = :id"),
     )
     rentals.change("UPDATE country SET name = 'Deutschland'; INSERT INTO country VALUES ('😀', 'none')")
-    assert [rentals.entry(name) for name in ("shipper:1", "code:de", "code:DE")] == [{"name": "Deutschland"}] * 3
+    assert [rentals.entry(name) for name in ("shipper:1", "code:de", "code:DE")] == [
+        {"name": "Deutschland"}
+    ] * 3
     assert rentals.count("view_passes", "shipper") == 0
 
 
-def test_an_sql_view_that_cannot_be_looked_into_is_followed_by_passes(rentals):
-    rentals.sql(f"""
-        CREATE VIEW titles AS SELECT id, title FROM film; REVOKE SHOW VIEW ON {rentals.database}.* FROM cdc
+def test_an_sql_view_that_cannot_be_looked_into_needs_a_grant_or_a_declaration(rentals):
+    rentals.sql("""
+        CREATE VIEW titles AS SELECT id, title FROM film; CREATE USER IF NOT EXISTS blind;
+        GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO blind
     """)
-    rentals.start(title=row("SELECT title FROM shop.titles WHERE id = :id"))
+    rentals.project.configure(mysql={"url": f"mysql://blind@{rentals.mysql.host}:{rentals.mysql.port}"})
+    rentals.declare(title="SELECT title FROM shop.titles WHERE id = :id")
+    assert "Grant the account SHOW VIEW" in rentals.cdc("check", code=1)
+    rentals.start(title=by_hand("film", "SELECT title FROM shop.titles WHERE id = :id"))
     rentals.change("UPDATE film SET title = 'Dusk' WHERE id = 1")
     assert rentals.entry("title:1") == {"title": "Dusk"}
-    assert "SHOW VIEW" in rentals.cdc("check")
+    assert "Every 60 s" in rentals.cdc("explain", "title")

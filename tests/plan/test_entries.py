@@ -40,9 +40,15 @@ def test_keys_of_any_form_follow_their_rows(rentals, search, index):
         CREATE TABLE label (kind VARCHAR(9), name VARCHAR(9), at DATETIME(3), n INT, PRIMARY KEY (kind, name))
     """)
     rentals.project.write("listeners/page.txt", "{{ n }}")
-    member, label = "SELECT visits FROM shop.member WHERE ", "SELECT n FROM shop.label WHERE kind = :kind AND "
+    member, label = (
+        "SELECT visits FROM shop.member WHERE ",
+        "SELECT n FROM shop.label WHERE kind = :kind AND ",
+    )
     rentals.project.listeners(
-        rentals.named('[consumer.drop]\ntable = "shop.member"\ndelete = "session:{token:uuid}:{email:lower}"'), "drop"
+        rentals.named(
+            '[consumer.drop]\ntable = "shop.member"\ndelete = "session:{token:uuid}:{email:lower}"'
+        ),
+        "drop",
     )
     rentals.cache.set(session := f"session:{TOKEN}:ann@example.com", 1)
     daemon = rentals.start(
@@ -52,7 +58,11 @@ def test_keys_of_any_form_follow_their_rows(rentals, search, index):
         label={"redis": "label:{name}:{kind}", "shape": "value", "query": label + "name = :name"},
         at={"redis": "at:{kind}:{at}", "shape": "value", "query": label + "at = :at"},
         page={"file": "../pages/{kind}-{name}.txt", "template": "page.txt", "query": label + "name = :name"},
-        top={"redis": "top", "shape": "list", "query": "SELECT title FROM shop.film ORDER BY price DESC LIMIT 2"},
+        top={
+            "redis": "top",
+            "shape": "list",
+            "query": "SELECT title FROM shop.film ORDER BY price DESC LIMIT 2",
+        },
     )
     rentals.change(f"""
         INSERT INTO member VALUES (x'{TOKEN.hex}', 'Ann@Example.com', 1), (x'{"0" * 32}', 'ANN@example.com', 2);
@@ -112,8 +122,16 @@ def test_a_large_entry_is_written_whole(rentals):
 def test_each_key_gives_a_collection_its_member(rentals):
     cache = rentals.cache
     rentals.start(
-        board={"redis": "board", "shape": "sorted_set", "query": "SELECT title, minutes FROM shop.film WHERE id = :id"},
-        spoken={"redis": "spoken", "shape": "set", "query": "SELECT language_id FROM shop.film WHERE id = :id"},
+        board={
+            "redis": "board",
+            "shape": "sorted_set",
+            "query": "SELECT title, minutes FROM shop.film WHERE id = :id",
+        },
+        spoken={
+            "redis": "spoken",
+            "shape": "set",
+            "query": "SELECT language_id FROM shop.film WHERE id = :id",
+        },
     )
 
     def board():
@@ -149,7 +167,11 @@ def test_rows_that_make_no_entry_name_their_key(rentals):
     assert "2 rows" in synced(rentals, "hash")["1"]
     assert "two scores" in synced(rentals, "scores")["1"]
     assert synced(rentals, "notes") == {"2": "it has text in `notes` that is not JSON."}
-    assert [rentals.entry(f"notes:{key}") for key in (1, 2, 3)] == [{"notes": {"a": [1]}}, None, {"notes": None}]
+    assert [rentals.entry(f"notes:{key}") for key in (1, 2, 3)] == [
+        {"notes": {"a": [1]}},
+        None,
+        {"notes": None},
+    ]
     assert not rentals.cache.exists("hash:1", "scores:1")
 
 
@@ -163,7 +185,9 @@ def test_a_document_whose_routing_changes_leaves_no_twin(rentals, search, index)
 
     def copies(key):
         search.post(f"/{index}/_refresh")
-        hits = search.post(f"/{index}/_search", json={"query": {"ids": {"values": [key]}}}).json()["hits"]["hits"]
+        hits = search.post(f"/{index}/_search", json={"query": {"ids": {"values": [key]}}}).json()["hits"][
+            "hits"
+        ]
         return [(hit.get("_routing"), hit["_source"]["minutes"]) for hit in hits]
 
     assert synced(rentals, "v") == {}
@@ -187,7 +211,11 @@ def test_views_share_an_index(rentals, search, index):
         search.post(f"/{index}/_refresh")
         return sorted(hit["_id"] for hit in search.get(f"/{index}/_search?size=99").json()["hits"]["hits"])
 
-    film = {"index": index, "query": "SELECT title FROM shop.film WHERE id = :id", "mapping": {"title": "text"}}
+    film = {
+        "index": index,
+        "query": "SELECT title FROM shop.film WHERE id = :id",
+        "mapping": {"title": "text"},
+    }
     actor = {"index": index, "id": "actor-{id}", "query": "SELECT name FROM shop.actor WHERE id = :id"}
     stock = {"index": index, "id": "s{film_id}/{store_id}", "query": STOCK, "mapping": {"price": "double"}}
     daemon = rentals.start(film=film, actor=actor, stock=stock)
@@ -200,7 +228,10 @@ def test_views_share_an_index(rentals, search, index):
     # A removed view's documents stay, and those with a view's earlier ids go.
     rentals.start(film=film, stock=stock | {"id": "stock:{store_id}:{film_id}"})
     assert ids() == ["1", "3", "actor-1", "stock:1:1", "stock:2:1"]
-    for other, words in [(actor | {"id": "1{id}"}, "could collide"), (actor | {"mapping": {"title": "keyword"}}, "`title`")]:
+    for other, words in [
+        (actor | {"id": "1{id}"}, "could collide"),
+        (actor | {"mapping": {"title": "keyword"}}, "`title`"),
+    ]:
         rentals.declare(film=film, actor=other)
         with pytest.raises(ConfigError) as refusal:
             rentals.open_view("film").probe()

@@ -39,7 +39,7 @@ class Run:
         while len(self.views) < VIEWS:
             view = self.schema.view()
             with suppress(pymysql.Error):  # not every server takes every form
-                self.rows(view.for_key(view.keys[0]))
+                server.execute(view.for_key(view.keys[0]))
                 self.views[f"v{len(self.views)}"] = view
         declared = {name: self._declaration(name, view) for name, view in self.views.items()}
         project.listeners(tomli_w.dumps({"view": declared}))

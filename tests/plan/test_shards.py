@@ -39,7 +39,10 @@ def test_shards_are_one_table(shards, search, index):
         latest=over_shards(f"SELECT id {by_member} ORDER BY id DESC LIMIT 2"),
         spent=over_shards(f"SELECT SUM(total) {by_member}", shape="value"),
         named=over_shards(joined, shape="row"),
-        city=over_shards("SELECT s.city FROM {table} o JOIN shop.store s ON s.id = o.member_id WHERE o.id = :id", shape="value"),
+        city=over_shards(
+            "SELECT s.city FROM {table} o JOIN shop.store s ON s.id = o.member_id WHERE o.id = :id",
+            shape="value",
+        ),
         all=over_shards("SELECT COUNT(*) FROM {table}", redis="all", shape="value"),
     )
     assert [document(search, index, key) for key in (1, 2, 3)] == [{"total": total} for total in (10, 20, 30)]
@@ -62,7 +65,9 @@ def test_shards_are_one_table(shards, search, index):
     assert "orders: unfit 1" in shards.cdc("verify", "orders", code=1)
     shards.change("DELETE FROM shop_0.order_0; DROP TABLE shop_1.order_7")
     assert (document(search, index, 1), count(search, index)) == ({"total": 11}, 2)
-    assert sorted(shards.cache.keys("each:*")) == [shards.named(f"each:shop_1.{it}") for it in ("order_0:3", "order_1:1")]
+    assert sorted(shards.cache.keys("each:*")) == [
+        shards.named(f"each:shop_1.{it}") for it in ("order_0:3", "order_1:1")
+    ]
     assert shards.cdc("verify").count("all equal") == 7
 
 

@@ -1,6 +1,7 @@
 """Whether two views may write to one index."""
 
 import re
+from collections.abc import Callable
 
 from cdc.apply.search.mapping import by_path, type_of
 from cdc.apply.search.spec import SearchViewSpec
@@ -41,10 +42,20 @@ def _ids_differ(one: SearchViewSpec, other: SearchViewSpec, database: Database) 
     )
 
 
+def ids_of(spec: SearchViewSpec, database: Database) -> Callable[[str], object]:
+    """Tells whether the view could make an id."""
+    if not spec.id and _has_only_numbers(spec, database):
+        return re.compile("[0-9:-]+").fullmatch
+    return spec.naming().could_make
+
+
 def _lacks_a_character(spec: SearchViewSpec, other: SearchViewSpec, database: Database) -> bool:
-    """Whether its values are all numbers, and each of the other's ids has a character that its own lack."""
+    """Whether each of the other's ids has a character that none of its own has."""
+    foreign = set(re.sub("[0-9-]", "", other.naming().pattern(""))) - set(spec.naming().pattern(""))
+    return bool(foreign) and _has_only_numbers(spec, database)
+
+
+def _has_only_numbers(spec: SearchViewSpec, database: Database) -> bool:
     sources = plan_for(spec, Catalog(database)).key_sources
-    is_spelt = any(slot.spelling for slot in spec.key_slots)
-    if spec.shard_part or is_spelt or not sources or any(it.family != "integer" for it in sources[0].columns):
-        return False
-    return bool(set(re.sub("[0-9-]", "", other.naming().pattern(""))) - set(spec.naming().pattern("")))
+    is_plain = not (spec.shard_part or any(slot.spelling for slot in spec.key_slots))
+    return is_plain and bool(sources) and all(each.family == "integer" for each in sources[0].columns)

@@ -31,7 +31,7 @@ from cdc.apply.search.index import (
 from cdc.apply.search.mapping import INTEGER_BITS, by_path, is_on
 from cdc.apply.search.routing import routed, routings_to_each_shard, with_routing
 from cdc.apply.search.select_list import SelectList
-from cdc.apply.search.sharing import conflict_between
+from cdc.apply.search.sharing import conflict_between, ids_of
 from cdc.apply.search.spec import ElasticsearchSettings, SearchViewSpec
 from cdc.apply.views.naming import STRAY, Naming
 from cdc.apply.views.paging import PAGE_SIZE, paged
@@ -345,6 +345,7 @@ class SearchTarget(Target):
         return self._matching({"match_all": {}})
 
     def can_search(self, field: str) -> bool:
+        self.forget()  # a document may have added the field
         self.look()
         mapped = (self.index.fields if self.index else by_path(self.spec.mapping)).get(field, {})
         is_cut_short = mapped.get("ignore_above", _LONGEST_NUMBER) < _LONGEST_NUMBER
@@ -426,14 +427,15 @@ class SearchTarget(Target):
 
     def _own_keys(self, ids: list[str]) -> list[str]:
         """An id that is no key's is a stray, unless another view could have made it."""
-        others = [each.naming() for each in self.views[1:]] + (self.index.ids_of_others if self.index else [])
+        others = [ids_of(each, self._query.database) for each in self.views[1:]]
+        others += (each.could_make for each in (self.index.ids_of_others if self.index else ()))
         if self._naming.is_the_key and not others:
             return ids
         keys, is_canonical = [], self._query.key_type.is_canonical
         for name in ids:
             if (key := self._naming.key_in(name)) is not None and is_canonical(key):
                 keys.append(key)
-            elif not any(each.could_make(name) for each in others):
+            elif not any(could_make(name) for could_make in others):
                 keys.append(name if self._naming.is_the_key else STRAY + name)
         return keys
 

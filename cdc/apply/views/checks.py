@@ -95,7 +95,7 @@ def _costs(view: View) -> Iterator[Finding]:
         )
     if plan.period_seconds and not spec.refresh_every:
         yield advice(
-            f"`{spec.name}` depends on the clock, so it is read whole every {plan.period_seconds:g} s.",
+            f"`{spec.name}` is read whole every {plan.period_seconds:g} s, as no change to a row may show when it turns.",
             'Compare a column with NOW(), as in `ends > NOW() - INTERVAL 1 DAY`. Or set refresh_every = "1h".',
         )
 

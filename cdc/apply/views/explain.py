@@ -51,8 +51,16 @@ def explanation(view: View) -> Iterator[str]:
 def _changes(view: View, trigger: Trigger) -> str:
     known = view.query.plan.tables.get(trigger.table)
     spelt = {name: column.name for name, column in known.columns.items()} if known else {}
-    columns = "any column" if trigger.columns is None else ", ".join(spelt.get(it, it) for it in sorted(trigger.columns))
-    kinds = [f"update of {columns}" if each == "update" else each for each in trigger.operations if each != "update" or columns]
+    columns = (
+        "any column"
+        if trigger.columns is None
+        else ", ".join(spelt.get(it, it) for it in sorted(trigger.columns))
+    )
+    kinds = [
+        f"update of {columns}" if each == "update" else each
+        for each in trigger.operations
+        if each != "update" or columns
+    ]
     kinds.sort(key=lambda kind: kind.startswith("update"))
     return " or ".join(filter(None, (", ".join(kinds[:-1]), kinds[-1])))
 

@@ -139,9 +139,8 @@ class ViewKeys:
             for place, table, start in resumed({str(at): it for at, it in enumerate(self.tables)}, after):
                 for page in table.walk(after=start):
                     met = ViewKeys(self.tables[: int(place)]).existing(page.keys) if int(place) else set()
-                    yield KeyPage(
-                        [key for key in page.keys if key not in met], None, f"{place}\n{page.resume}"
-                    )
+                    if keys := [key for key in page.keys if key not in met]:
+                        yield KeyPage(keys, None, f"{place}\n{page.resume}")
 
     def existing(self, keys: Sequence[str]) -> set[str]:
         if not self.tables:

@@ -240,11 +240,12 @@ class LiveView:
 
     def _refresh(self, view: View, keys: list[str]) -> None:
         self._upkeep.prepare_to_write(view.target)
+        view.query.doubt(dead_before := self._dead_keys.intersection(keys))
         rejected = view.refresh(keys)
         if not self._upkeep.note_write(view.target):
             self._upkeep.is_whole = False
             self.look_soon()
-        self._note_fates(rejected, self._dead_keys.intersection(keys))
+        self._note_fates(rejected, dead_before)
         metrics.KEYS.labels(self.spec.name).inc(len(keys))
 
     def _note_fates(self, rejected: Rejected, dead_before: Iterable[str] = ()) -> None:

@@ -10,7 +10,7 @@ from cdc.apply.views.keys import KeyType, value_type
 from cdc.apply.views.listing import TableKeys, ViewKeys
 from cdc.apply.views.naming import Key, among
 from cdc.apply.views.paging import KeyPage, paged
-from cdc.apply.views.query import QueryFailedError, ViewQuery
+from cdc.apply.views.query import MissingTableError, QueryFailedError, ViewQuery
 from cdc.apply.views.shards import ShardedQuery
 from cdc.apply.views.target import Rejected, Target
 from cdc.config.names import TablePattern
@@ -186,8 +186,8 @@ class Lookups:
     ) -> Iterator[list[str]]:
         try:
             yield from self._matching(*self.lookup(route, rows), most, database, table)
-        except (QueryFailedError, ValueError, ArithmeticError):
-            # As for text that the other column cannot hold. A pass needs no value, and fails if the view does.
+        except (QueryFailedError, MissingTableError, ValueError, ArithmeticError):
+            # As for a shard that is gone. A pass needs no value, and fails if the view itself does.
             raise PassNeededError from None
 
     def _matching(

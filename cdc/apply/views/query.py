@@ -1,7 +1,7 @@
 """The MySQL side of a view: the present rows of any of its keys."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -78,6 +78,9 @@ class ViewQuery:
         """As the catalog is now, whether or not the view can work by it."""
         with self.errors():
             return plan_for(self.spec, Catalog(self.database))
+
+    def doubt(self, keys: Iterable[str]) -> None:
+        """These have failed before, so they get no short cut."""
 
     def forget_plan(self) -> None:
         self.shared.stands_until = 0

@@ -8,6 +8,7 @@ there is a sign that the key is in two.
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -104,6 +105,9 @@ class ShardedQuery(ViewQuery):
         sql = sql.replace(quote_name(ANY_DATABASE), quote_name(shard.database))
         return sql.replace(quote_name(ANY_TABLE), quote_name(shard.table))
 
+    def doubt(self, keys: Iterable[str]) -> None:
+        self.hints.note(keys, None)
+
     def forget_plan(self) -> None:
         super().forget_plan()
         self.shared.extras.pop("sample", None)
@@ -161,7 +165,8 @@ class ShardedQuery(ViewQuery):
                 hinted[self.hints.of(key)].append(key)
             for shard in filter(None, hinted):
                 for keys in self.by_place(hinted[shard]).values():
-                    parts += self._read_in((shard,), keys)
+                    with suppress(MissingTableError):  # the shard has been dropped since
+                        parts += self._read_in((shard,), keys)
             answered = {key for part in parts for key in part.keys}
             rest = [key for key in rest if key not in answered]
         everywhere = self.shards() if rest or not parts else []
