@@ -1,4 +1,4 @@
-"""Gives a pipeline the listeners that its views need. They depend on the catalog, so no file can name them."""
+"""Gives a pipeline the listeners that its views need. They depend on the catalog, so no file has them."""
 
 import hashlib
 from collections import defaultdict

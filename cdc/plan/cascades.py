@@ -66,7 +66,7 @@ def _passed_on(cascade: Cascade, child: TablePattern, key: ForeignKey) -> Cascad
 def routes_after(
     cascade: Cascade, child: Table, name: TablePattern, route: Route, origin: Table, fields: dict[str, str]
 ) -> list[Route]:
-    """In place of a route that starts at the child's rows. `fields` are the entry's, by the child's column."""
+    """In place of a route that starts at the child's rows. `fields` are the entry's, by column."""
     assert cascade.foreign_key
     key = cascade.foreign_key
     fallback = [

@@ -54,7 +54,10 @@ class Deadline(NamedTuple):
     def passed_between(self, earlier: Moment, later: Moment) -> str:
         """A condition. Both ends count: a row that ends at 12:00:00 is still there during that second."""
         first, last = (f"({each.put_into(self.moment)})" for each in (earlier, later))
-        return f"{first} <> {last} AND ({self.value}) BETWEEN LEAST({first}, {last}) AND GREATEST({first}, {last})"
+        return (
+            f"{first} <> {last} AND ({self.value}) BETWEEN LEAST({first}, "
+            f"{last}) AND GREATEST({first}, {last})"
+        )
 
     @property
     def readable_moment(self) -> str:

@@ -442,8 +442,8 @@ class Analysis:
 
 
 _ARITHMETIC = (
-    exp.Column, exp.Identifier, exp.Literal, exp.Paren, exp.Add, exp.Sub, exp.Mul, exp.Neg, exp.Interval, exp.Var,
-    exp.DateAdd, exp.DateSub, exp.TimestampAdd, exp.TsOrDsToDate, exp.Coalesce, exp.Cast,
+    exp.Column, exp.Identifier, exp.Literal, exp.Paren, exp.Add, exp.Sub, exp.Mul, exp.Neg, exp.Interval,
+    exp.Var, exp.DateAdd, exp.DateSub, exp.TimestampAdd, exp.TsOrDsToDate, exp.Coalesce, exp.Cast,
 )  # fmt: skip
 
 

@@ -211,7 +211,7 @@ class _Planner:
     def _fields(
         self, occurrence: Occurrence, analysis: Analysis, alternatives: list[Context]
     ) -> dict[str, str]:
-        """By column, the fields that show which entries a row is in, so that its deletion can only end them."""
+        """By column, fields that show which entries a row is in, where its deletion can only end them."""
         (branch, *others), (context, *more) = analysis.result.branches, alternatives
         if others or more or not branch.is_plain or occurrence.block is not branch.block:
             return {}
@@ -306,7 +306,10 @@ class _Planner:
             self.plan.triggers = [each for each in self.plan.triggers if each.table != self._key_table]
 
     def _refuse_unlisted(self, names: Sequence[str]) -> None:
-        text = f"compares {' and '.join(f'`:{name}`' for name in names)} with no table's column, so its keys cannot be listed."
+        text = (
+            f"compares {' and '.join(f'`:{name}`' for name in names)} with no table's "
+            "column, so its keys cannot be listed."
+        )
         fix = (
             "Compare it with a column of a table or an SQL view. Or name a `table` and `key` that list them."
         )

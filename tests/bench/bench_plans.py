@@ -72,11 +72,15 @@ def joins_and_cascades(bench):
             FOREIGN KEY (studio_id) REFERENCES studio (id) ON DELETE SET NULL ON UPDATE CASCADE,
             FOREIGN KEY (batch_id) REFERENCES batch (id) ON DELETE CASCADE);
         INSERT INTO studio SELECT n, 'studio' FROM {DIGITS} d; INSERT INTO batch VALUES (0), (1);
-        INSERT INTO film SELECT n, 'film', 0, CASE WHEN n <= 10 THEN 1 WHEN n <= 110 THEN 2 WHEN n <= 1110 THEN 3
+        INSERT INTO film SELECT n, 'film', 0,
+            CASE WHEN n <= 10 THEN 1 WHEN n <= 110 THEN 2 WHEN n <= 1110 THEN 3
             ELSE 4 + n % 1000 END, n BETWEEN 2001 AND 2100 FROM {NUMBERS} n WHERE n <= {films};
         ANALYZE TABLE film
     """)
-    query = "SELECT f.title, s.id, s.name FROM r.film f LEFT JOIN r.studio s ON s.id = f.studio_id WHERE f.id = :id"
+    query = (
+        "SELECT f.title, s.id, s.name FROM r.film f LEFT JOIN r.studio s ON "
+        "s.id = f.studio_id WHERE f.id = :id"
+    )
     meter = Meter(bench, mysql, films={"redis": "film:{id}", "shape": "row", "query": query})
     yield Result("backfill", "entries/s", films / meter.backfill_seconds)
     yield from meter.cost("a column that is not read", "UPDATE r.film SET views = 1 WHERE id <= 1000", 0)

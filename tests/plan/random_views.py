@@ -74,7 +74,8 @@ class Schema:
         if is_link:
             self.tables.append(Table(f"{name}_child", ("id",), {}, ["id", "p", "q", "a", "b", "g"]))
             self.statements.append(
-                f"CREATE TABLE {name}_child (id INT PRIMARY KEY, p INT, q INT, a INT, b INT, d DECIMAL(6, 2), "
+                f"CREATE TABLE {name}_child (id INT PRIMARY KEY, p INT, q INT, "
+                "a INT, b INT, d DECIMAL(6, 2), "
                 f"s VARCHAR(4), g INT AS (a) VIRTUAL, FOREIGN KEY (p, q) REFERENCES {name} (p, q) "
                 f"ON DELETE {choose(ACTIONS[:3])} ON UPDATE {choose(ACTIONS[:3])})"
             )
@@ -82,7 +83,8 @@ class Schema:
     def _foreign_key(self, table, column):
         actions = [each for each in ACTIONS if not (table.is_link and each == "SET NULL")]
         return (
-            f"CONSTRAINT {table.name}_{column} FOREIGN KEY ({column}) REFERENCES {table.references[column]} (id) "
+            f"CONSTRAINT {table.name}_{column} FOREIGN KEY ({column}) "
+            f"REFERENCES {table.references[column]} (id) "
             f"ON DELETE {self.random.choice(actions)} ON UPDATE {self.random.choice(actions)}"
         )
 
@@ -171,7 +173,10 @@ class _Query:
             else:
                 listed = {"set": "x", "list": "y", "collection": "CONCAT(x, '-', y), x"}
                 order = " ORDER BY y" * (shape == "list")
-                body = f"SELECT {listed.get(shape, 'COUNT(*) AS n, SUM(x) AS x, MAX(y) AS y')} FROM ({body}) whole{order}"
+                body = (
+                    "SELECT "
+                    f"{listed.get(shape, 'COUNT(*) AS n, SUM(x) AS x, MAX(y) AS y')} FROM ({body}) whole{order}"
+                )
         ctes = f"WITH {'RECURSIVE ' * any('UNION' in each for each in self._ctes)}{', '.join(self._ctes)} "
         return View(ctes * bool(self._ctes) + body, names, shape)
 
@@ -182,7 +187,10 @@ class _Query:
         for column, parent in table.references.items():
             if self._chance(0.6):
                 seen.append((other := self._schema.alias(), self._table(parent)))
-                joins += f" {self._choose(['', 'LEFT'])} JOIN {self._name(seen[-1][1])} {other} ON {other}.id = {alias}.{column}"
+                joins += (
+                    f" {self._choose(['', 'LEFT'])} JOIN {self._name(seen[-1][1])} "
+                    f"{other} ON {other}.id = {alias}.{column}"
+                )
         where = " AND ".join(
             f"{alias}.{column} = :{name}" for column, name in zip(table.key, names, strict=True)
         )
@@ -208,7 +216,10 @@ class _Query:
         if self._schema.is_modern and self._chance(0.06):
             window = f"COUNT(*) OVER (PARTITION BY {self._column(seen)})"
             return f"SELECT {x} AS x, {window} AS y FROM {tables}{where}"
-        return f"SELECT {'DISTINCT ' * self._chance(0.1)}{x} AS x, {self._value(seen, depth)} AS y FROM {tables}{where}"
+        return (
+            f"SELECT {'DISTINCT ' * self._chance(0.1)}{x} AS x, "
+            f"{self._value(seen, depth)} AS y FROM {tables}{where}"
+        )
 
     def _from(self, depth):
         text, first = self._source(depth)
@@ -238,7 +249,10 @@ class _Query:
 
     def _tree(self, alias):
         table = self._name(self._choose([each for each in self._schema.tables if not each.is_link]))
-        return f"SELECT id AS x, p AS y FROM {table} UNION SELECT c.x, t.p FROM {alias}_cte c JOIN {table} t ON t.id = c.y"
+        return (
+            f"SELECT id AS x, p AS y FROM {table} UNION SELECT c.x, t.p FROM "
+            f"{alias}_cte c JOIN {table} t ON t.id = c.y"
+        )
 
     def _tie(self, new, seen):
         """By a foreign key if there is one, mostly."""
@@ -259,7 +273,10 @@ class _Query:
     def _keyed(self, name, seen, depth):
         if depth and self._chance(0.1):
             source, inner = self._source(0)
-            return f"{self._column(seen)} IN (SELECT {self._column([inner])} FROM {source} WHERE {self._stored([inner])} = :{name})"
+            return (
+                f"{self._column(seen)} IN (SELECT {self._column([inner])} FROM {source} "
+                f"WHERE {self._stored([inner])} = :{name})"
+            )
         own = f"{self._stored(seen[:1] if self._chance(0.7) else seen)} = :{name}"
         return f"({own} OR {self._stored(seen)} = :{name})" if self._chance(0.08) else own
 

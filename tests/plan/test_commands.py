@@ -16,9 +16,10 @@ from tests.support.waiting import wait_until
 def test_from_an_empty_folder_to_a_live_index(rentals, opensearch, redis_server, search, cleanup):
     project = rentals.project
     rentals.sql("""
-        CREATE TABLE `odd one` (`the key` BINARY(16) PRIMARY KEY, _id TINYINT(1), `a.b` JSON, 价格 DECIMAL(9, 2),
-                                seen TIMESTAMP, place POINT, big BIGINT UNSIGNED, `"` BLOB, y YEAR, t TIME);
-        INSERT INTO `odd one` VALUES (UNHEX(REPEAT('ab', 16)), 7, '[1, "x"]', 1.5, NOW(), POINT(500, 1), ~0, 'x', 2020, '01:00')
+        CREATE TABLE `odd one` (`the key` BINARY(16) PRIMARY KEY, _id TINYINT(1), `a.b` JSON,
+            价格 DECIMAL(9, 2), seen TIMESTAMP, place POINT, big BIGINT UNSIGNED, `"` BLOB, y YEAR, t TIME);
+        INSERT INTO `odd one`
+        VALUES (UNHEX(REPEAT('ab', 16)), 7, '[1, "x"]', 1.5, NOW(), POINT(500, 1), ~0, 'x', 2020, '01:00')
     """)
     cleanup.callback(
         httpx.delete, f"{opensearch.url}/film,stock,odd_one?ignore_unavailable=true", trust_env=False

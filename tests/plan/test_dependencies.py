@@ -36,7 +36,8 @@ def test_a_declaration_cannot_make_a_view_miss_a_change(rentals):
         order=by_hand("order_0", orders, join=[{"table": "shop.order_1", "column": "id", "via": "id"}]),
         unread=by_hand(
             "film",
-            "SELECT l.name FROM shop.film f /*!50000 , shop.language l */ WHERE f.id = :id AND l.id = f.language_id",
+            "SELECT l.name FROM shop.film f /*!50000 , shop.language l */ WHERE "
+            "f.id = :id AND l.id = f.language_id",
         ),
     )
     assert rentals.entry("order:1") == {"total": 10}

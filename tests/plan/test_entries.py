@@ -65,8 +65,10 @@ def test_keys_of_any_form_follow_their_rows(rentals, search, index):
         },
     )
     rentals.change(f"""
-        INSERT INTO member VALUES (x'{TOKEN.hex}', 'Ann@Example.com', 1), (x'{"0" * 32}', 'ANN@example.com', 2);
-        INSERT INTO label VALUES ('c', 'a:b', '2027-01-02 08:00:00', 1), ('b:c', 'a', NULL, 2), ('../x', '-', NULL, 3);
+        INSERT INTO member VALUES (x'{TOKEN.hex}', 'Ann@Example.com', 1),
+            (x'{"0" * 32}', 'ANN@example.com', 2);
+        INSERT INTO label VALUES ('c', 'a:b', '2027-01-02 08:00:00', 1),
+            ('b:c', 'a', NULL, 2), ('../x', '-', NULL, 3);
         UPDATE film SET price = 20 WHERE id = 3
     """)
     assert (rentals.entry(f"uuid:{TOKEN}"), document(search, index, TOKEN.hex)) == (1, {"visits": 1})
@@ -114,7 +116,8 @@ def test_each_shape_is_synced_verified_and_repaired(rentals, shape, columns, rea
 
 def test_a_large_entry_is_written_whole(rentals):
     rentals.sql("""SET cte_max_recursion_depth = 30000; CREATE TABLE fan AS
-        WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 20001) SELECT id FROM n""")
+        WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 20001)
+        SELECT id FROM n""")
     rentals.declare(v={"query": "SELECT id, -id FROM shop.fan", "shape": "sorted_set", "redis": "fans"})
     assert (synced(rentals, "v"), rentals.cache.zcard("fans"), differences(rentals, "v")) == ({}, 20001, {})
 

@@ -32,7 +32,10 @@ def over_shards(query, **keys):
 
 def test_shards_are_one_table(shards, search, index):
     one, by_member = "SELECT total FROM {table} WHERE id = :id", "FROM {table} WHERE member_id = :id"
-    joined = "SELECT m.name, '{table}' AS shard FROM {table} o JOIN {database}.member m ON m.id = o.member_id WHERE o.id = :id"
+    joined = (
+        "SELECT m.name, '{table}' AS shard FROM {table} o JOIN {database}.member m "
+        "ON m.id = o.member_id WHERE o.id = :id"
+    )
     shards.start(
         orders=over_shards(one, index=index),
         each=over_shards(one, redis="each:{table}:{id}", shape="value"),

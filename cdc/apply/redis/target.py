@@ -103,7 +103,8 @@ class RedisTarget(Target):
         if needed and len(fields) != len(needed):
             count = ("one", "two")[len(needed) - 1]
             yield spec.error(
-                f'selects {len(fields)} column{"s" * (len(fields) > 1)}; shape = "{spec.shape}" needs {count}: '
+                f"selects {len(fields)} column{'s' * (len(fields) > 1)}; shape "
+                f'= "{spec.shape}" needs {count}: '
                 f"{', then '.join(needed)}."
             )
 

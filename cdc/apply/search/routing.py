@@ -2,7 +2,8 @@
 
 An id is unique only within a shard, so a document whose routing changes would leave a twin. Each write is
 therefore followed by a deletion on every shard, with the same version. The shard that has just taken the
-document refuses it. The others drop any twin, and remember the version, so an older write cannot bring one back.
+document refuses it. The others drop any twin, and remember the version, so that an older write cannot
+bring one back.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Each view's query: whether MySQL takes it, what its changes cost, and whether it has the indexes for them."""
+"""Each view's query: whether MySQL takes it, what its changes cost, and which indexes it lacks."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -58,8 +58,8 @@ def _real_rows(view: View) -> Iterator[Finding]:
         key, reason = next(iter(unfit.items()))
         # One odd row is a dead letter. If no key works, the query is at fault.
         yield (advice if any(entry not in (None, target.nothing) for entry in entries.values()) else problem)(
-            f"`{view.spec.name}` can make no entry for {len(unfit)} of {len(keys)} keys tried. For {key!r}, {reason}"
-            + "." * (reason[-1] != "."),
+            f"`{view.spec.name}` can make no entry for {len(unfit)} of "
+            f"{len(keys)} keys tried. For {key!r}, {reason}" + "." * (reason[-1] != "."),
             "Correct the query or the `shape`. Such a key becomes a dead letter.",
         )
 
@@ -74,7 +74,8 @@ def _odd_shards(view: View) -> Iterator[Finding]:
                 refusals[str(shard)] = error.message
         if refusals:
             yield problem(
-                f"`{view.spec.name}` cannot read {len(refusals)} of the tables that `{view.spec.table}` names, such as "
+                f"`{view.spec.name}` cannot read {len(refusals)} of the tables that "
+                f"`{view.spec.table}` names, such as "
                 f"{', '.join(list(refusals)[:_SHARDS_NAMED])}. {next(iter(refusals.values()))}",
                 "Narrow `table` to the shards, or give each the columns of the others.",
             )
@@ -95,8 +96,10 @@ def _costs(view: View) -> Iterator[Finding]:
         )
     if plan.period_seconds and not spec.refresh_every:
         yield advice(
-            f"`{spec.name}` is read whole every {plan.period_seconds:g} s, as no change to a row may show when it turns.",
-            'Compare a column with NOW(), as in `ends > NOW() - INTERVAL 1 DAY`. Or set refresh_every = "1h".',
+            f"`{spec.name}` is read whole every {plan.period_seconds:g} s, as "
+            "cdc cannot tell when it changes.",
+            "Compare a column with NOW(), as in `ends > NOW() - INTERVAL 1 "
+            'DAY`. Or set refresh_every = "1h".',
         )
 
 
@@ -127,7 +130,8 @@ def _missing_indexes(view: View) -> Iterator[Finding]:
         steps = _full_scans(view, f"{rows} WHERE ({deadline.value}) BETWEEN '2000-01-01' AND '2000-01-02'")
         if any(not step["possible_keys"] and int(step["rows"]) > _ROWS_WORTH_AN_INDEX for step in steps):
             yield advice(
-                f"`{spec.name}` scans all of {real_tables(spec, deadline.table)} once a second, to follow the clock.",
+                f"`{spec.name}` scans all of {real_tables(spec, deadline.table)} "
+                "once a second, to follow the clock.",
                 f"Compare a plain column with the clock, and index it. It is now {deadline.value}.",
             )
 

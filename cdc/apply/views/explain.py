@@ -19,7 +19,9 @@ def explanation(view: View) -> Iterator[str]:
     if plan.key_sources:
         sources = (f"{_table(view, it.table)} ({_names(it.columns)})" for it in plan.key_sources)
         yield f"Its key is {':'.join(slot.name for slot in spec.key_slots)}, from {' and '.join(sources)}."
-        yield f"It reads {'many keys in one query' if view.query.sql.takes_many else 'one key in each query'}."
+        yield (
+            f"It reads {'many keys in one query' if view.query.sql.takes_many else 'one key in each query'}."
+        )
     elif not spec.key_slots:
         yield "It has no key, so it is one entry."
     by_table: defaultdict[TablePattern, list[Trigger]] = defaultdict(list)
@@ -36,7 +38,10 @@ def explanation(view: View) -> Iterator[str]:
     if plan.reads_clock:
         yield "\nThe clock"
     for deadline in plan.deadlines:
-        yield f"  When {deadline.readable_moment} passes {deadline.value} of a row of {_table(view, deadline.table)}:"
+        yield (
+            f"  When {deadline.readable_moment} passes {deadline.value} of a row "
+            f"of {_table(view, deadline.table)}:"
+        )
         yield from (f"    {_cost(view, route)}" for route in deadline.routes)
     if plan.is_daily:
         yield f"  When the date changes: {_PASS}."

@@ -19,8 +19,9 @@ _NEIGHBOURS_TRIED = 20
 
 
 class Isolation:
-    """No list of errors can tell: the same one comes from a huge row and from a full disk. So a key is to blame
-    only if it fails alone, twice, while the query works for another key before and after.
+    """No list of errors can tell: the same one comes from a huge row and from a full disk.
+
+    So a key is to blame only if it fails alone, twice, while the query works for another key before and after.
     `values` are those of the column that keys come from. `trial` asks about some, and changes nothing.
     """
 

@@ -214,7 +214,7 @@ class LiveView:
         return bool(self._fan_outs)
 
     def _apply(self, view: View, taken: _Taken, most: int | None) -> bool:
-        """Does nothing, and returns False, if a lookup leads to more than `most` keys, or is slow by nature."""
+        """Does nothing, and returns False, if they lead to more than `most` keys, or need the target."""
         messages = KeyMessages(view, taken.deliveries, taken.lane)
         try:
             pages = messages.pages(most)

@@ -121,7 +121,7 @@ class Lookups:
             raise self._spec.error(f"has a `join.where` that {error}.") from None
 
     def due(self, earlier: Moment, now: Moment) -> Iterator[list[str]]:
-        """The keys whose entries the clock has changed between the two. It raises for a pass only at its end."""
+        """The keys whose entries the clock has changed between the two. Any call for a pass comes last."""
         plan = self._query.plan
         period = plan.period_seconds
         needs_pass = (plan.is_daily and earlier.dates != now.dates) or bool(
