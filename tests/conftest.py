@@ -21,19 +21,21 @@ may kill or freeze one: the next test finds it running. For other lasting harm, 
 Wait with `tests.support.waiting`. Each module of tests/support/ says what its objects can do.
 """
 
+import re
 import secrets
 from contextlib import ExitStack, closing, suppress
 
 import pymysql
 import pytest
 
-from cdc.sandbox import MySQL, OpenSearch, RabbitMQ, Redis
+from cdc.sandbox import MySQL, RabbitMQ, Redis
 from tests.support.broker import Broker
 from tests.support.certificates import Certificates
 from tests.support.http_target import HttpTarget
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.replication import follow
+from tests.support.search import EXPECTED_FAILURES, SEARCH_SERVERS
 from tests.support.servers import open_pool
 from tests.support.shop import Shop
 
@@ -45,6 +47,22 @@ SECTIONS = {
     "elasticsearch": ["opensearch"],
 }
 PROJECTS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--search-server",
+        choices=SEARCH_SERVERS,
+        default="opensearch-2",
+        help="The server that the fixture `opensearch` gives.",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    for pattern, reason in EXPECTED_FAILURES.get(config.option.search_server, {}).items():
+        for item in items:
+            if re.search(pattern, item.name):
+                item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
 
 
 @pytest.fixture(scope="session")
@@ -77,8 +95,9 @@ def redis_server(servers):
 
 
 @pytest.fixture(scope="session")
-def opensearch(servers):
-    return servers.get(OpenSearch)
+def opensearch(request, servers):
+    """OpenSearch 2, unless `--search-server` names another."""
+    return servers.get(*SEARCH_SERVERS[request.config.option.search_server])
 
 
 @pytest.fixture(scope="session")

@@ -107,19 +107,23 @@ class EntryWriter:
 
 def _change(event: QueuedEvent, template: RowTemplate) -> bytes:
     change = RowChange(event_type=EVENT_TYPES[event.type], is_ddl=event.sql is not None)
-    if event.sql is not None:
-        change.sql, change.ddl_database = event.sql, template.schema.database
+    if event.sql is None:
+        change.table_id = event.table_id
+    else:
+        change.sql, change.ddl_database = event.sql, event.default_database
     for each in event.changes:
         template.write_row(change.rows.add(), each.before, each.after)
     entry = _entry(event, EntryType.ROWS, change)
     header = entry.header
     header.database, header.table = template.schema.database, template.schema.table
     header.event_type, header.event_length = change.event_type, event.size
+    if event.changes:
+        header.properties.add(key="rowsCount", value=str(len(event.changes)))
     return bytes(entry.SerializeToString())
 
 
 def _boundary(event: QueuedEvent, kind: EntryType) -> bytes:
-    value = Boundary(execute_time=event.seconds * 1000)
+    value = Boundary()
     if kind is EntryType.END and event.xid is not None:
         value.transaction_id = str(event.xid)
     entry = _entry(event, kind, value)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw
 from pydantic import Field, SecretStr, model_validator
 
+from cdc.binlog.events import HEADER_BYTES
 from cdc.binlog.table_schema import TableSchema
 from cdc.config.address import Address
 from cdc.config.declarations import CanalOptions, ConsumerSpec, ListenerSpec, Selection
@@ -44,6 +45,7 @@ class CanalSpec(ConsumerSpec, Selection, CanalOptions):
 
 
 FORMAT = 1
+_TABLE_ID = slice(HEADER_BYTES, HEADER_BYTES + 6)
 
 
 class QueuedChange(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
@@ -70,6 +72,8 @@ class QueuedEvent(msgspec.Struct, gc=False, omit_defaults=True):
     changes: list[QueuedChange] = []
     ends_transaction: bool = False
     sql: str | None = None
+    default_database: str = ""  # of the statement's session
+    table_id: int = 0  # the server's, in a rows event
 
 
 _decode = msgspec.msgpack.Decoder(QueuedEvent).decode
@@ -109,10 +113,12 @@ class EventFeed(CodedListener):
             )
             if queued.type:
                 queued.changes = [QueuedChange(each.number, each.before, each.after) for each in changes]
+                queued.table_id = int.from_bytes(event.data[_TABLE_ID], "little")
                 is_snapshot = event.operation == "read"
                 queued.ends_transaction = is_snapshot or progress.last_row(event) == changes[-1].number
             else:
-                queued.sql = transaction.statement(event.data).sql
+                statement = transaction.statement(event.data)
+                queued.sql, queued.default_database = statement.sql, statement.database
                 queued.type = statement_type(queued.sql)
             record_id = f"{event.ids}{changes[0].number}/{self.name}/0"
             return [Record(destination, encode(queued), record_id, routing_key)]

@@ -4,6 +4,7 @@ with MySQL("mysql-8.4") as mysql, Redis() as redis:
     print(mysql.url, redis.url)
 """
 
+from cdc.sandbox.elasticsearch import Elasticsearch
 from cdc.sandbox.mysql import FLAVORS, MySQL
 from cdc.sandbox.opensearch import OpenSearch
 from cdc.sandbox.packages import SandboxError
@@ -13,6 +14,7 @@ from cdc.sandbox.server import Server, free_port
 
 __all__ = [
     "FLAVORS",
+    "Elasticsearch",
     "MySQL",
     "OpenSearch",
     "RabbitMQ",

@@ -24,6 +24,7 @@ PACKAGES = {
     "opensearch-2": ["opensearch=2", "openjdk=21"],
     "opensearch-3": ["opensearch=3", "openjdk=21"],
     "jdk": ["openjdk=21"],
+    "jdk-8": ["openjdk=8"],
     "maven": ["maven", "openjdk=21"],
 }
 

@@ -1,7 +1,6 @@
 import secrets
 from contextlib import closing
 
-import httpx
 import pytest
 import redis
 
@@ -9,6 +8,7 @@ from cdc import backends
 from cdc.apply.views.spec import views_of
 from cdc.load import load_pipeline, load_settings
 from tests.apply.catalogue import Catalogue
+from tests.support.search import SearchClient
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def cache(redis_server):
 
 @pytest.fixture
 def search(opensearch):
-    with httpx.Client(base_url=opensearch.url, trust_env=False, verify=False, timeout=60) as client:
+    with SearchClient(opensearch) as client:
         yield client
 
 

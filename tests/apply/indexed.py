@@ -69,8 +69,7 @@ class Indexed(ExitStack):
         return sorted(hit["_id"] for hit in reply.json()["hits"]["hits"])
 
     def mapping(self):
-        (described,) = self.search.get(f"/{self.index}").json().values()
-        return described["mappings"]
+        return self.search.mapping(self.index)
 
     def findings(self, level="problem"):
         """What `cdc check` says of the view and its index, each with its fix."""

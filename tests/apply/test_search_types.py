@@ -89,9 +89,12 @@ def test_each_pair_is_found_by_a_search_or_refused_by_check(indexed, flavor):
         CREATE TABLE t (id INT PRIMARY KEY, {definitions});
         INSERT INTO t VALUES (1, {", ".join(value for _, value, _ in COLUMNS)})
     """)
-    pairs = [(column, kind) for column in range(len(COLUMNS)) for kind in FIELD_TYPES]
+    kinds = [kind for kind in FIELD_TYPES if shop.search.has_field_type(kind)]
+    pairs = [(column, kind) for column in range(len(COLUMNS)) for kind in kinds]
     suited = [(column, kind) for column, kind in pairs if kind in COLUMNS[column][2]]
-    others = [pair for pair in pairs if pair not in suited]
+    # Elasticsearch 5 takes any text for true.
+    lenient = ["boolean"] if shop.search.version == "5.6" else []
+    others = [pair for pair in pairs if pair not in suited and pair[1] not in lenient]
     declare(shop, others)
     (problem,) = shop.findings()
     assert {f"c{column}_{kind}" for column, kind in others} == set(re.findall(r"`(c\d+_\w+)", problem))

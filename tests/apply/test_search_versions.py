@@ -1,48 +1,21 @@
-"""Servers that cannot be run here. A front server takes their form of request, and turns it into
-OpenSearch's: it refuses a mapping type where they do, and demands one where they do.
-"""
+"""Each other search server, for real, and those that cannot be run here, through a front server."""
 
 import json
 import re
 
-import httpx
 import pytest
 
+from cdc.apply.search.geojson import from_well_known_text
 from cdc.apply.views.backfill import backfill
 from cdc.apply.views.checks import check_view
 from cdc.apply.views.verify import Verification
 from cdc.errors import ConfigError
-from cdc.sandbox import OpenSearch
-from tests.apply.catalogue import count
+from tests.apply.catalogue import count, document
 from tests.apply.test_search_views import forwarding_to
 from tests.support.http_target import Reply
+from tests.support.search import SEARCH_SERVERS, SearchClient
 
 pytest_plugins = ["tests.apply.indexed"]
-
-
-def posing_as(version, search, index, mapping_type):
-    forward = forwarding_to(search)
-
-    def answer(request):
-        parts = request.path.strip("/").split("/")
-        if parts == [""]:
-            return Reply(200, {"version": {"number": version}})
-        if not mapping_type:
-            assert b'"_type"' not in request.body
-            return forward(request)
-        if parts == [index] and request.method == "PUT":
-            body = json.loads(request.body)
-            request = request._replace(body=json.dumps(body | {"mappings": body["mappings"][mapping_type]}))
-        elif {"_bulk", "_mapping"} & set(parts):
-            assert mapping_type in parts, request.target
-        reply = forward(request._replace(target=request.target.replace(f"/{mapping_type}", "", 1)))
-        if parts == [index] and request.method == "GET" and index in json.loads(reply.body):
-            described = json.loads(reply.body)[index]
-            typed = {"_default_": {}, mapping_type: described["mappings"]}
-            return Reply(200, {index: described | {"mappings": typed}})
-        return reply
-
-    return answer
 
 
 def fill_and_verify(shop, view, search, index):
@@ -62,39 +35,76 @@ def _no_daemon_to_wait_for(monkeypatch):
     monkeypatch.setattr("cdc.apply.views.verify.wait_for_changes_in_flight", lambda view: False)
 
 
+@pytest.mark.parametrize("server_name", [name for name in SEARCH_SERVERS if name != "opensearch-2"])
+def test_each_other_server_keeps_a_view_equal_to_mysql(catalogue, project, open_view, cleanup, server_name):
+    """Where the server has security, the account has only the documented privileges."""
+    kind, version = SEARCH_SERVERS[server_name]
+    is_secured = version in ("7", "8", "9")
+    server = cleanup.enter_context(kind(version, secured=True) if is_secured else kind(version))
+    search, index = cleanup.enter_context(SearchClient(server, mapping_type="docs")), "cdc_product"
+    project.use(elasticsearch=server.least_url if is_secured else server)
+    shop = catalogue()
+    name = '{ type = "text", analyzer = ["ik_smart", "simple"] }'
+    keys = f'mapping_type = "docs"\nmapping = {{ name = {name}, views = "byte" }}'
+    shop.declare_view(f'index = "{index}"\n{keys}', "name, added, views")
+    view = open_view()
+    assert not [each for each in check_view(view) if each.level == "problem"]
+    fill_and_verify(shop, view, search, index)
+    assert search.mapping(index)["properties"]["name"]["analyzer"] == "simple"
+
+    # A version from the future is overtaken, and a refusal holds up only its key and quotes no value.
+    search.put(f"/{index}/_doc/2?version={2**62}&version_type=external", json={}).raise_for_status()
+    shop.execute("UPDATE product SET views = IF(id = 3, 987654, 7)")
+    ((key, reason),) = view.refresh(["2", "3"]).items()
+    assert (key, "`views`" in reason, "987654" in reason) == ("3", True, False)
+    expected = {"name": "product 2", "added": "2027-01-02T08:00:00.000Z", "views": 7}
+    assert document(search, index, 2) == expected
+
+    shop.execute("UPDATE product SET views = 7")
+    project.cdc("sync", "product", "--rebuild", check=True)
+    (rebuilt,) = search.get(f"/{index}").json()
+    assert (rebuilt != index, count(search, index), document(search, index, 2)) == (True, 2, expected)
+    view = open_view()
+    assert view.target.loss() is None
+    search.delete(f"/{rebuilt}").raise_for_status()
+    assert view.target.loss()
+
+    if is_secured:
+        shop.declare_view('index = "not_granted"')
+        with pytest.raises(ConfigError, match="403") as refusal:
+            open_view().refresh(["2"])
+        assert "`manage`, `read` and `write`" in refusal.value.hint
+
+    if search.mapping_type:
+        # An index that exists keeps its mapping type, and its `_meta` when a field is added.
+        search.put("/older", json={"mappings": {"_meta": {"owner": "shop"}}}).raise_for_status()
+        shape = "ST_GeomFromText('POLYGON((0 0, 2 0, 2 2, 0 0))') AS shape"
+        shop.declare_view('index = "older"\nmapping_type = "other"\nmapping.shape = "geo_shape"', shape)
+        assert open_view().refresh(["2"]) == {}
+        assert list(search.get("/older").json()["older"]["mappings"]) == ["docs"]
+        assert search.mapping("older")["_meta"]["owner"] == "shop"
+        search.post("/older/_refresh")
+        inside = {"geo_shape": {"shape": {"shape": {"type": "point", "coordinates": [1.5, 0.5]}}}}
+        assert search.post("/older/_count", json={"query": inside}).json()["count"] == 1
+
+
 @pytest.mark.parametrize(
-    ("version", "existing_type", "used_type"),
+    ("text", "shape"),
     [
-        ("5.6.8", None, "docs"),
-        ("5.6.8", "skus", "skus"),
-        ("6.8.23", None, "docs"),
-        ("7.17.0", None, None),
-        ("9.0.0", None, None),
+        ("POINT (1.5 -2)", {"type": "Point", "coordinates": [1.5, -2]}),
+        ("MULTIPOINT (1 2, 3 4)", {"type": "MultiPoint", "coordinates": [[1, 2], [3, 4]]}),
+        (
+            "GEOMETRYCOLLECTION (LINESTRING (1 2, 3 4), GEOMETRYCOLLECTION EMPTY)",
+            {
+                "type": "GeometryCollection",
+                "geometries": [{"type": "LineString", "coordinates": [[1, 2], [3, 4]]}],
+            },
+        ),
+        *((text, text) for text in ("", "POINT (1 2", "POINT (1 2))", "CIRCLE (1 2)", "POINT (. .)")),
     ],
 )
-def test_mapping_types_are_used_only_where_the_server_has_them(
-    catalogue, project, search, index, http_target, open_view, version, existing_type, used_type
-):
-    if existing_type:
-        search.put(f"/{index}").raise_for_status()
-    http_target.default = posing_as(version, search, index, used_type)
-    project.use(elasticsearch=http_target)
-    shop = catalogue()
-    shop.declare_view(f'index = "{index}"\nmapping_type = "docs"')
-    fill_and_verify(shop, open_view(), search, index)
-    assert {request.path for request in http_target.requests if "_bulk" in request.path} == {
-        f"/{index}/{used_type}/_bulk" if used_type else f"/{index}/_bulk"
-    }
-
-
-def test_opensearch_3(catalogue, project, open_view):
-    with OpenSearch(3) as server, httpx.Client(base_url=server.url, trust_env=False, timeout=60) as search:
-        project.use(elasticsearch=server)
-        shop = catalogue()
-        shop.declare_view('index = "product"')
-        fill_and_verify(shop, open_view(), search, "product")
-        assert project.cdc("sync", "product", "--rebuild").returncode == 0
-        assert count(search, "product") == 2
+def test_well_known_text_becomes_geojson_or_is_left_to_the_server(text, shape):
+    assert from_well_known_text(text) == shape
 
 
 def test_a_server_that_gives_no_uuid(catalogue, project, search, index, http_target, open_view):
@@ -124,6 +134,7 @@ def test_a_server_that_gives_no_uuid(catalogue, project, search, index, http_tar
     assert not [each for each in check_view(view) if each.level == "problem"]
 
 
+# OpenSearch is built without its security plugin.
 # The action of each request, and whether the cluster's privileges or the index's decide on it.
 ACTIONS = [
     ("GET /$", "cluster:monitor/main", "cluster"),

@@ -81,11 +81,12 @@ def test_an_index_that_a_write_made_by_accident_is_made_again_properly(catalogue
 
     view.entries = delete_the_index_and_read
     view.refresh(["1"])
-    assert search.get(f"/{index}").json()[index]["mappings"]["properties"]["name"] == {"type": "keyword"}
+    assert search.mapping(index)["properties"]["name"] == {"type": "keyword"}
     assert document(search, index, 1)
 
 
 def test_dates_are_written_as_an_existing_mapping_wants_them(catalogue, search, index, open_view):
+    year = "yyyy" if search.mapping_type else "uuuu"  # Joda's patterns, until Elasticsearch 7
     # For each format, what becomes of a DATETIME and of epoch milliseconds.
     formats = {
         None: ("2027-01-02T08:00:00.000Z", MILLISECONDS),
@@ -96,7 +97,7 @@ def test_dates_are_written_as_an_existing_mapping_wants_them(catalogue, search, 
         "date_optional_time": ("2027-01-02T08:00:00.000Z",) * 2,
         "basic_date_time": ("20270102T080000.000Z",) * 2,
         "strict_date_hour_minute_second": ("2027-01-02T08:00:00",) * 2,
-        "dd/MM/uuuu'T'HH:mm:ss.SSSZ": ("02/01/2027T08:00:00.000+0000",) * 2,
+        f"dd/MM/{year}'T'HH:mm:ss.SSSZ": ("02/01/2027T08:00:00.000+0000",) * 2,
     }
     fields, columns, expected = {}, [], {}
     for number, (pattern, values) in enumerate(formats.items()):
@@ -261,15 +262,18 @@ def test_a_key_with_two_rows_is_refused_alone(catalogue, index, open_view):
     assert rejected == {"2": "the query gave 2 rows, and a document is one"}
 
 
-@pytest.mark.parametrize(("harm", "cure"), [("_block/write", "_settings"), ("_close", "_open")])
-def test_a_blocked_or_closed_index_is_an_outage(catalogue, search, index, open_view, harm, cure):
+@pytest.mark.parametrize("harm", ["_settings", "_close"])
+def test_a_blocked_or_closed_index_is_an_outage(catalogue, search, index, open_view, harm):
     catalogue().declare_view(f'index = "{index}"')
     view = open_view()
     view.refresh(["1"])
-    search.request("POST" if harm == "_close" else "PUT", f"/{index}/{harm}").raise_for_status()
+    if harm == "_close":
+        search.post(f"/{index}/_close").raise_for_status()
+    else:
+        search.put(f"/{index}/_settings", json={"blocks.write": True}).raise_for_status()
     with pytest.raises(OutageError):
         view.refresh(["2"])
-    if cure == "_open":
+    if harm == "_close":
         search.post(f"/{index}/_open").raise_for_status()
     else:
         search.put(f"/{index}/_settings", json={"blocks.write": False}).raise_for_status()

@@ -1,10 +1,13 @@
 """A shop that has run on Canal and Spring listeners moves to cdc."""
 
 import re
+from contextlib import closing
 
 import pytest
 
+from cdc.sandbox import Redis, Valkey
 from tests.apply.dead import count_dead_letters
+from tests.shop.spring import VERSIONS, SpringListeners
 from tests.shop.truth import (
     AD,
     SKU,
@@ -15,6 +18,7 @@ from tests.shop.truth import (
 )
 from tests.support.broker import texts
 from tests.support.project import REPOSITORY
+from tests.support.search import SEARCH_SERVERS
 from tests.support.shop import Shop
 from tests.support.waiting import wait_for_value, wait_until
 
@@ -86,13 +90,16 @@ def test_the_views_on_other_databases(new_project, mysql_flavor, broker, redis_s
     assert verified.returncode == 0, verified.stdout + verified.stderr
 
 
-def test_the_first_day(shop):
-    broker, sql = shop.broker, shop.mysql.execute
-    # What the old system left: its queues, its index with a ghost, and a stale key.
-    broker.declare("ad_update_queue")
-    broker.declare("search_del_queue", exchange="goods_down_exchange")
-    for queue in ("search_add_queue", "page_create_queue"):
-        broker.declare(queue, exchange="goods_up_exchange")
+@pytest.mark.parametrize(
+    ("flavor", "cache", "search_server"),
+    [("mysql-5.7", Redis, "elasticsearch-5.6"), ("mysql-8.4", Valkey, "opensearch-2")],
+)
+def test_the_first_day(new_project, servers, mysql_flavor, broker, cleanup, flavor, cache, search_server):
+    targets = {"redis_server": servers.get(cache), "opensearch": servers.get(*SEARCH_SERVERS[search_server])}
+    shop = new_project(Shop, mysql=mysql_flavor(flavor), broker=broker, **targets)
+    sql = shop.mysql.execute
+    # What the old system left: Spring's queues, its index with a ghost, and a stale key.
+    page_service = cleanup.enter_context(closing(SpringListeners(broker, "page_create_queue")))
     shop.elasticsearch.put("/skuinfo", json={"mappings": {"properties": SHOP_MAPPING}}).raise_for_status()
     phones, cheap, dear = add_two_phones(shop)
     shop.elasticsearch.put("/skuinfo/_doc/404", json={"id": 404, "spuId": int(phones)}).raise_for_status()
@@ -106,8 +113,7 @@ def test_the_first_day(shop):
     assert "ads: extra retired (repaired)" in repair.stdout
     wait_until_equal_to_mysql(shop, timeout=0)
     assert_the_shops_search_works(shop, cheap, dear)
-    meta = shop.elasticsearch.get("/skuinfo/_mapping").json()["skuinfo"]["mappings"]["_meta"]
-    assert list(meta) == ["cdc_claim", "cdc_memo"]
+    assert sorted(shop.elasticsearch.mapping("skuinfo")["_meta"]) == ["cdc_claim", "cdc_memo"]
 
     ad = shop.add_ad("top")
     wait_for_urls(shop, "ad_top", "/sale")
@@ -132,7 +138,7 @@ def test_the_first_day(shop):
     sql(f"DELETE FROM {SKU} WHERE spu_id = '{phones}'")
     sql(f"UPDATE {SPU} SET status = '1', is_marketable = '1' WHERE id = '{product}'")
     wait_for_documents(shop, first, second)
-    assert texts(broker.take("page_create_queue")) == [product]
+    assert page_service.take(1) == {"page_create_queue": [product]}
 
     sql(f"DELETE FROM {SKU} WHERE spu_id = '{product}'")
     first, second = shop.add_sku(product), shop.add_sku(product)
@@ -144,7 +150,7 @@ def test_the_first_day(shop):
 
     flips = (f"UPDATE {SPU} SET is_marketable = '{n % 2}' WHERE id = '{product}'" for n in range(51))
     sql("; ".join(flips))
-    broker.take("page_create_queue", 25)
+    assert page_service.take(25) == {"page_create_queue": [product] * 25}
     kept = shop.add_sku(phones)
     wait_for_documents(shop, kept)
 
@@ -217,3 +223,23 @@ def test_a_shop_that_keeps_its_own_ad_update_and_java_consumers(shop, http_targe
     wait_until(
         lambda: not [queue for queue in shop.broker.queues() if "search." in queue or "content" in queue]
     )
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_springs_listeners_take_strings_from_the_three_queues(shop, cleanup, version):
+    for name in ("ads", "search", "content"):
+        (shop.path / f"listeners/{name}.toml").unlink()
+    shop.configure(redis=None, elasticsearch=None)
+    shop.start()  # first, so that Spring meets cdc's declarations
+    queues = ("ad_update_queue", "search_add_queue", "search_del_queue")
+    spring = cleanup.enter_context(closing(SpringListeners(shop.broker, *queues, version=version)))
+    ad = shop.add_ad("首页 'top'")
+    shop.mysql.execute(f"UPDATE {AD} SET position = 'side' WHERE id = {ad}")
+    product = shop.add_product()
+    shop.shelve(product)
+    shop.shelve(product, on=False)
+    assert spring.take(5) == {
+        "ad_update_queue": ["首页 'top'", "首页 'top'", "side"],
+        "search_add_queue": [product],
+        "search_del_queue": [product],
+    }

@@ -5,10 +5,10 @@ import shutil
 from datetime import datetime
 from itertools import count
 
-import httpx
 import redis
 
 from tests.support.project import REPOSITORY, Project
+from tests.support.search import SearchClient
 
 DATABASES = ("changgou_business", "changgou_content", "changgou_goods", "changgou_user")
 INDEX = "skuinfo"
@@ -29,7 +29,7 @@ class Shop(Project):
         self.broker = broker
         self.opensearch = opensearch
         self.redis = redis.Redis.from_url(redis_server.url, decode_responses=True)
-        self.elasticsearch = httpx.Client(base_url=opensearch.url, trust_env=False, verify=False, timeout=60)
+        self.elasticsearch = SearchClient(opensearch, mapping_type="docs")
         # Snowflake ids, too long for a float to tell apart.
         self._ids = map(str, count(1_148_477_873_158_365_001))
         reset_shop_schema(mysql)

@@ -1,6 +1,7 @@
 """Requests to Elasticsearch or OpenSearch. Failures leave here as our own."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -50,16 +51,30 @@ class SearchClient:
     @cached_property
     def _version(self) -> dict[str, Any]:
         about = self.request("GET", "/", absent=[400, 404, 405])
-        version = about.get("version") if isinstance(about, dict) else None
+        version = about.get("version") if isinstance(about, dict) else self._version_of_node()
         if not (isinstance(version, dict) and "number" in version):
             raise self._wrong_server()
         return version
+
+    def _version_of_node(self) -> dict[str, Any] | None:
+        """From Elasticsearch 8 on, `GET /` is answered by a module that a build may lack."""
+        about = self.request("GET", "/_nodes/_local", absent=[400, 404, 405], filter_path="nodes.*.version")
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            (node,) = about["nodes"].values()
+            if int(node["version"].split(".")[0]) >= 8:
+                return {"number": node["version"]}
+        return None
 
     @property
     def has_mapping_types(self) -> bool:
         """Elasticsearch before 7 has them. OpenSearch began at 7.10 and counts from 1 again."""
         version = self._version
         return version.get("distribution") != "opensearch" and int(version["number"].split(".")[0]) < 7
+
+    @property
+    def reads_wkt(self) -> bool:
+        """Whether a `geo_shape` field takes well-known text."""
+        return not (self.has_mapping_types and self._version["number"].startswith(("5.", "6.0.", "6.1.")))
 
     @property
     def is_serverless(self) -> bool:

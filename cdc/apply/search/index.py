@@ -123,7 +123,11 @@ class Index:
 
     def add_fields(self, added: Fields) -> None:
         properties = as_properties(added, self.fields)
-        self._put_mapping({"properties": with_analyzers(self._client, self._spec, properties)})
+        mapping = {"properties": with_analyzers(self._client, self._spec, properties)}
+        if self.type:  # Elasticsearch 5 erases a `_meta` that the request leaves out
+            self.reread_meta()
+            mapping["_meta"] = self._meta
+        self._put_mapping(mapping)
 
     def mark_filled(self) -> None:
         self.reread_meta()

@@ -10,6 +10,7 @@ from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
+from cdc.apply.search.geojson import from_well_known_text
 from cdc.apply.search.mapping import (
     DATE_TYPES,
     NUMBER_TYPES,
@@ -184,8 +185,9 @@ _BITS_IN_JSON = re.compile(r"base64:type16:((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/
 
 
 class Fitter:
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, reads_wkt: bool = True) -> None:
         self.fields = fields
+        self._reads_wkt = reads_wkt
         self._fits: dict[str, Fit] = {}
 
     def fit_for(self, path: str) -> Fit:
@@ -214,6 +216,8 @@ class Fitter:
             return _each(partial(_as_range, date_writer(field)))
         if kind in NUMBER_TYPES:
             return _each(_as_number)
+        if kind == "geo_shape" and not self._reads_wkt:
+            return _each(lambda each: (from_well_known_text if isinstance(each, str) else as_shape)(each))
         return _each(
             {"boolean": _as_boolean, "geo_point": as_point, "geo_shape": as_shape}.get(kind, _as_it_is)
         )
