@@ -62,11 +62,11 @@ tests:
   - name: a gap's alert ends after an hour, and comes again with the next gap
     interval: 1m
     input_series:
-      - {series: 'cdc_gaps_total{cause="truncate"}', values: 1x90 2x30}
+      - {series: 'cdc_gaps_total{cause="truncated"}', values: 1x90 2x30}
     alert_rule_test:
       - {alertname: CdcGap, eval_time: 80m, exp_alerts: []}
       - alertname: CdcGap
         eval_time: 100m
         exp_alerts:
-          - exp_labels: {severity: warning, cause: truncate}
-            exp_annotations: {summary: Some changes reached no queue (truncate).}
+          - exp_labels: {severity: warning, cause: truncated}
+            exp_annotations: {summary: Some changes reached no queue (truncated).}

@@ -22,7 +22,7 @@ class Prometheus(Server):
         self.write("alerts.yml", ALERTS.read_text())
         # A scrape may take as long as its interval.
         settings = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
             "rule_files": ["alerts.yml"],
             "scrape_configs": [{"job_name": "cdc", "static_configs": [{"targets": [target]}]}],
         }
@@ -68,9 +68,9 @@ def test_a_real_scrape_feeds_the_alerts_and_the_dashboard(
     mysql.execute(f"INSERT INTO {database}.t VALUES (1, 'a'); TRUNCATE {database}.t")
     expected = {
         "CdcQueueUnread": {"summary": "Nothing reads q."},
-        "CdcGap": {"summary": "Some changes reached no queue (truncate)."},
+        "CdcGap": {"summary": "Some changes reached no queue (truncated)."},
     }
-    wait_for_value(prometheus.alerts, expected)
+    wait_for_value(prometheus.alerts, expected, 15)
     promtool("check", "metrics", input=daemon.get("/metrics").text)
     (group,) = prometheus.api("rules")["groups"]
     assert {rule["name"]: rule.get("lastError") for rule in group["rules"]} == dict.fromkeys(NAMES)
@@ -81,8 +81,8 @@ def test_a_real_scrape_feeds_the_alerts_and_the_dashboard(
             return bool(prometheus.api("query", query=query)["result"])
 
         panels = json.loads((REPOSITORY / "deploy/grafana/dashboard.json").read_text())["panels"]
-        return [each["title"] for each in panels if not any([has_data(it["expr"]) for it in each["targets"]])]
+        return [each["title"] for each in panels if not all(has_data(it["expr"]) for it in each["targets"])]
 
-    wait_for_value(panels_without_data, ["Drift at the last verify"], 20)  # none is scheduled
+    wait_for_value(panels_without_data, ["Drift at the last verify"], 15)  # none is scheduled
     daemon.kill()
     wait_until(lambda: "CdcDown" in prometheus.alerts())
