@@ -16,7 +16,7 @@ demo: .venv/installed ## Play a day of the shop on real servers. ARGS=--keep lea
 	@$(BIN)/cdc demo $(ARGS)
 
 test: lint ## Lint, then run all tests. ARGS goes to pytest
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -28,7 +28,7 @@ from contextlib import ExitStack, closing, suppress
 import pymysql
 import pytest
 
-from cdc.sandbox import MySQL, RabbitMQ, Redis
+from cdc.sandbox import MySQL, RabbitMQ, Redis, Server
 from tests.support.broker import Broker
 from tests.support.certificates import Certificates
 from tests.support.http_target import HttpTarget
@@ -46,6 +46,18 @@ SECTIONS = {
     "redis": ["redis_server"],
     "elasticsearch": ["opensearch"],
 }
+LONG_FILES_IN = {
+    "apply",
+    "broker",
+    "demo",
+    "edge",
+    "faults",
+    "freshness",
+    "packaging",
+    "shop",
+    "sinks",
+    "upgrade",
+}
 PROJECTS = pytest.StashKey[list]()
 
 
@@ -58,7 +70,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure():
+    Server.is_frugal = True
+
+
 def pytest_collection_modifyitems(config, items):
+    # So that no worker begins a long file when the others are nearly done.
+    items.sort(key=lambda item: item.path.parent.name not in LONG_FILES_IN)
     for pattern, reason in EXPECTED_FAILURES.get(config.option.search_server, {}).items():
         for item in items:
             if re.search(pattern, item.name):

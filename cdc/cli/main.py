@@ -1,5 +1,6 @@
 """The entry point, and the one place that turns an error into text and an exit code."""
 
+import atexit
 import gc
 import io
 import os
@@ -69,6 +70,7 @@ def tune_runtime() -> None:
     """Fits the interpreter and the libraries to a daemon that should start quickly and stay small."""
     # Rows come by the thousand and form no cycles. By default the collector would look at each many times.
     gc.set_threshold(10_000)
+    atexit.register(gc.freeze)  # the last collection would take a sixth of a short command's time
     # NumPy would start a thread on every core, for algebra that nothing here does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its command line, which loads rich

@@ -51,8 +51,8 @@ class ProcessGroup:
 class ScratchFolder:
     """A new temporary folder, private to `owner` (by default this user)."""
 
-    def __init__(self, prefix: str, owner: tuple[int, int] | None = None) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix=prefix))
+    def __init__(self, prefix: str, owner: tuple[int, int] | None = None, parent: str | None = None) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         # The second try is for a server that was still writing its last file.
         self._remover = _when_released('rm -rf "$1" || { sleep 2; rm -rf "$1"; }', str(self.path))
         if owner:

@@ -9,6 +9,8 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 from cdc.sandbox.packages import SandboxError, cache_directory, cached, install
 
+# Halves the CPU time of a JVM's start, at some cost in top speed.
+QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-AlwaysPreTouch")
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 _COORDINATES = ("groupId", "artifactId", "version", "type")
 

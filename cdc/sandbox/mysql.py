@@ -88,6 +88,7 @@ class MySQL(Server):
             "--log-bin=binlog",
             "--relay-log=relay",
             "--binlog-format=ROW",
+            *(["--loose-innodb-log-writer-threads=OFF"] if self.is_frugal else []),
             *(messages if self.flavor == "mysql-5.7" else []),
             *self.options,
         ]

@@ -10,6 +10,7 @@ from cdc.sandbox.server import Server, accepts_connections, free_port
 LOOPBACK_DISTRIBUTION = "-kernel inet_dist_use_interface {127,0,0,1}"
 # Idle Erlang schedulers otherwise spin, and take the CPU from all else.
 NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
+ONE_SCHEDULER = "+S 1:1 +SDcpu 1:1"
 _PACKAGE_OF_VERSION = {"3.13": "rabbitmq-3.13", "4": "rabbitmq"}
 
 
@@ -67,11 +68,12 @@ class RabbitMQ(Server):
 
     def environment(self) -> dict[str, str]:
         inherited = super().environment()
+        schedulers = f"{NO_BUSY_WAITING} {ONE_SCHEDULER}" if self.is_frugal else NO_BUSY_WAITING
         return inherited | {
             "PATH": f"{self.prefix}/bin:{inherited['PATH']}",
             "ERL_EPMD_ADDRESS": self.host,
             "ERL_EPMD_PORT": str(self.epmd_port),
-            "ERL_FLAGS": f"{NO_BUSY_WAITING} {LOOPBACK_DISTRIBUTION} -start_epmd false",
+            "ERL_FLAGS": f"{schedulers} {LOOPBACK_DISTRIBUTION} -start_epmd false",
             "RABBITMQ_NODENAME": self.node,
             "RABBITMQ_DIST_PORT": str(self.distribution_port),
             "RABBITMQ_CONFIG_FILE": f"{self.directory}/rabbitmq.conf",

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import httpx
 
+from cdc.sandbox.maven import QUICK_START
 from cdc.sandbox.server import Server, free_port
 
-# Halves the CPU time of a start, at some cost in top speed.
-QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-AlwaysPreTouch")
 # Stock options that fix the heap or the collector, or that write into the shared installation.
 REPLACED_OPTIONS = ("-Xms", "-Xmx", "G1", "ConcMarkSweep", "CMS", "PreTouch", "GC", ".log", "HeapDump")
 

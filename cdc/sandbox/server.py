@@ -23,6 +23,7 @@ STOP_SECONDS = 60
 # Below the range that outgoing connections draw from, so a stopped server finds its port still free.
 PORTS = range(12_000, 32_000)
 RESERVED_PORTS = 100
+MEMORY = "/dev/shm"
 
 _reservations: deque[socket.socket] = deque()
 
@@ -61,6 +62,15 @@ def server_account() -> tuple[int, int] | None:
     return nobody.pw_uid, nobody.pw_gid
 
 
+def _memory_folder() -> str | None:
+    """Where a sync costs nothing, if there is plenty of room and a JVM may load its libraries from it."""
+    with suppress(OSError):
+        disk = os.statvfs(MEMORY)
+        if disk.f_bavail * disk.f_frsize > 8 << 30 and not disk.f_flag & os.ST_NOEXEC:
+            return MEMORY
+    return None
+
+
 def _excerpt(log: str) -> str:
     """The first lines that report an error, which a long shutdown would bury, and the last lines."""
     lines = log.splitlines()
@@ -76,13 +86,17 @@ class Server(ABC):
     """
 
     url_form = "http://{host}:{port}"
+    # Set by the tests, whose many servers do little each: spends less CPU time, and has a lower top speed.
+    is_frugal = False
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.host = HOST
         self.port = free_port()
         self.url = self.url_form.format(host=self.host, port=self.port)
-        self._folder = ScratchFolder(f"cdc-{name}-", server_account())
+        self._folder = ScratchFolder(
+            f"cdc-{name}-", server_account(), _memory_folder() if self.is_frugal else None
+        )
         self.directory = self._folder.path
         self._group: ProcessGroup | None = None
         self._process: subprocess.Popen[bytes] | None = None

@@ -28,9 +28,9 @@ from tests.faults.targets import Cache, Index
 from tests.support.broker import Broker
 from tests.support.project import Project
 from tests.support.proxy import Proxy
+from tests.support.search import WITH_SNAPSHOTS
 from tests.support.waiting import wait_until
 
-WITH_SNAPSHOTS = (2, "path.repo: ['${OPENSEARCH_TMPDIR}']")
 # A killed server loses nothing by these: only a power cut would.
 NO_SYNCS = ("--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2", "--performance-schema=OFF")
 NAMED_QUEUE = "item_ids"

@@ -7,6 +7,7 @@ import pytest
 
 from cdc.sandbox import OpenSearch, RabbitMQ
 from tests.support.broker import Broker
+from tests.support.search import WITH_SNAPSHOTS
 from tests.support.waiting import wait_for_value, wait_until
 
 GAP = 'cdc_gaps_total{cause="queue"}'
@@ -148,7 +149,7 @@ def test_rows_deleted_while_a_view_had_no_place_lose_their_entries(library, open
 @pytest.mark.parametrize("stops", [False, True])
 @pytest.mark.parametrize("how", ["_close", "delete"])
 def test_an_index_that_is_restored_from_a_snapshot_is_backfilled(local_library, servers, how, stops):
-    library, server = local_library, servers.get(OpenSearch, 2, "path.repo: ['${OPENSEARCH_TMPDIR}']")
+    library, server = local_library, servers.get(OpenSearch, *WITH_SNAPSHOTS)
     library.project.use(elasticsearch=server)
     index = library.database
     library.declare_view(place=f'index = "{index}"')

@@ -7,9 +7,8 @@ import tempfile
 import threading
 
 from cdc.sandbox.lifeline import ProcessGroup
-from cdc.sandbox.maven import artifacts, java_home
+from cdc.sandbox.maven import QUICK_START, artifacts, java_home
 from cdc.sandbox.packages import cached
-from cdc.sandbox.search_node import QUICK_START
 
 # Libraries log to stdout too, so a program starts its own lines with this.
 MARK = "> "

@@ -5,9 +5,10 @@ import httpx
 from cdc.sandbox import Elasticsearch, OpenSearch
 from cdc.sandbox.elasticsearch import RELEASES
 
+WITH_SNAPSHOTS = (2, "path.repo: ['${OPENSEARCH_TMPDIR}']")
 # By the name that `--search-server` takes: the arguments of `servers.get`.
 SEARCH_SERVERS = {
-    "opensearch-2": (OpenSearch,),
+    "opensearch-2": (OpenSearch, *WITH_SNAPSHOTS),
     "opensearch-3": (OpenSearch, 3),
     **{f"elasticsearch-{version}": (Elasticsearch, version) for version in RELEASES},
 }

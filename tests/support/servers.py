@@ -12,6 +12,7 @@ from functools import partial
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 
+from cdc.sandbox import Server
 from cdc.sandbox.lifeline import ScratchFolder
 
 ADDRESS_FILE = Path(__file__).parents[2] / ".servers"
@@ -73,6 +74,7 @@ def open_pool():
 
 
 def keep():
+    Server.is_frugal = True
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     folder = ScratchFolder("cdc-servers-")
     address = str(folder.path / "socket")
