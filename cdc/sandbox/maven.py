@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
+from filelock import FileLock
+
 from cdc.sandbox.packages import SandboxError, cache_directory, cached, install
 
 # Halves the CPU time of a JVM's start, at some cost in top speed.
@@ -34,15 +36,16 @@ def _copy(coordinates: tuple[str, ...], folder: Path) -> None:
         _describe(SubElement(dependencies, "dependency"), each)
     folder.mkdir()
     ElementTree(project).write(pom := folder / "pom.xml")
-    options = [f"-Dmaven.repo.local={cache_directory() / 'maven-repository'}", f"-DoutputDirectory={folder}"]
+    repository = cache_directory() / "maven-repository"
+    options = [f"-Dmaven.repo.local={repository}", f"-DoutputDirectory={folder}"]
     # The machine's own Maven knows its mirrors and certificates.
     own = shutil.which("mvn")
-    done = subprocess.run(
-        [own or install("maven") / "bin/mvn", "--batch-mode", "--quiet", "--file", pom, *options, _COPY],
-        env=None if own else os.environ | {"JAVA_HOME": str(java_home())},
-        capture_output=True,
-        text=True,
-    )
+    mvn = own or install("maven") / "bin/mvn"
+    environment = None if own else os.environ | {"JAVA_HOME": str(java_home())}
+    # Two runs of Maven that fetch the same file can damage their repository.
+    with FileLock(f"{repository}.lock"):
+        command = [mvn, "--batch-mode", "--quiet", "--file", pom, *options, _COPY]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise SandboxError(
             f"Cannot fetch {' and '.join(coordinates)} from Maven Central: {done.stdout[:1500]}",

@@ -20,7 +20,7 @@ def test_the_page_follows_the_pipeline_in_a_real_browser(
     wait_for_value(lambda: browser.texts("#state"), ["ready"])
     assert browser.texts("#tables b") == [f"{database}.t"]
     assert set(browser.texts("#listeners b")) == {"t", "odd", "names.rows"}
-    assert set(browser.texts("#queues b")) == {"q", MARKUP, f"cdc.{pipeline.name}.names"}
+    wait_for_value(lambda: set(browser.texts("#queues b")), {"q", MARKUP, f"cdc.{pipeline.name}.names"})
     assert browser.texts("#consumers b") == ["names"]
     assert browser.evaluate("document.querySelectorAll('#wires path').length") == 3 + 3 + 1
 
@@ -35,7 +35,7 @@ def test_the_page_follows_the_pipeline_in_a_real_browser(
     assert any("Redis at" in text for text in browser.texts(".alert"))
     mysql.execute(f"INSERT INTO {database}.t VALUES (4, 'd')")
     wait_for_value(lambda: browser.texts("#consumers .detail"), ["waiting · 0/s · 1 unacknowledged"])
-    assert "Backlog\n9\nqueued or unacknowledged" in browser.texts("#figures .card")
+    wait_until(lambda: "Backlog\n9\nqueued or unacknowledged" in browser.texts("#figures .card"))
     wait_until(lambda: any(MARKUP in text for text in browser.texts(".error")))
     assert browser.evaluate("document.images.length") == 0
     assert browser.complaints() == []

@@ -70,7 +70,7 @@ def test_a_real_scrape_feeds_the_alerts_and_the_dashboard(
         "CdcQueueUnread": {"summary": "Nothing reads q."},
         "CdcGap": {"summary": "Some changes reached no queue (truncated)."},
     }
-    wait_for_value(prometheus.alerts, expected, 15)
+    wait_for_value(prometheus.alerts, expected)
     promtool("check", "metrics", input=daemon.get("/metrics").text)
     (group,) = prometheus.api("rules")["groups"]
     assert {rule["name"]: rule.get("lastError") for rule in group["rules"]} == dict.fromkeys(NAMES)
@@ -83,6 +83,6 @@ def test_a_real_scrape_feeds_the_alerts_and_the_dashboard(
         panels = json.loads((REPOSITORY / "deploy/grafana/dashboard.json").read_text())["panels"]
         return [each["title"] for each in panels if not all(has_data(it["expr"]) for it in each["targets"])]
 
-    wait_for_value(panels_without_data, ["Drift at the last verify"], 15)  # none is scheduled
+    wait_for_value(panels_without_data, ["Drift at the last verify"])  # none is scheduled
     daemon.kill()
     wait_until(lambda: "CdcDown" in prometheus.alerts())

@@ -79,7 +79,7 @@ def test_a_refused_reload_is_reported_and_the_old_listeners_stay(
         pipeline.listeners(text, "new")
         daemon.signal(signal.SIGHUP)
         daemon.wait_for_log(REFUSED, number)
-        assert said in daemon.log.splitlines()[-1]
+        assert said in [line for line in daemon.log.splitlines() if REFUSED in line][-1]
     pipeline.listeners("", "new")
     pipeline.configure(name="other")
     daemon.signal(signal.SIGHUP)
@@ -88,10 +88,10 @@ def test_a_refused_reload_is_reported_and_the_old_listeners_stay(
     mysql.execute(f"INSERT INTO {database}.t VALUES (7, 'a')")
     assert texts(broker.take("q")) == ["7"]
     assert daemon.is_ready()
-    assert "cdc_reload_failed 1.0" in daemon.get("/metrics").text
+    wait_until(lambda: "cdc_reload_failed 1.0" in daemon.get("/metrics").text)
     wait_until(lambda: "name has changed" in daemon.get("/status.json").json()["errors"][0]["message"])
 
     pipeline.configure(name=pipeline.name)
     daemon.signal(signal.SIGHUP)
     daemon.wait_for_log('"reloaded"')
-    assert "cdc_reload_failed 0.0" in daemon.get("/metrics").text
+    wait_until(lambda: "cdc_reload_failed 0.0" in daemon.get("/metrics").text)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pymysql
 import pytest
 
-from cdc.sandbox import FLAVORS, MySQL, Redis, SandboxError, packages
+from cdc.sandbox import FLAVORS, Elasticsearch, MySQL, Redis, SandboxError, packages
 from cdc.sandbox.server import accepts_connections
 from tests.support.waiting import wait_for_value, wait_until
 
@@ -97,6 +97,13 @@ def test_servers_differ_in_id_and_uuid(mysql, new_mysql):
 def test_a_server_that_cannot_start_shows_its_log():
     with pytest.raises(SandboxError, match="no-such-option"), MySQL("mysql-5.7", "--no-such-option"):
         pass
+
+
+@pytest.mark.parametrize(("version", "hint"), [("2", "5.6, 6, 7"), ("5.6", "7 or later")])
+def test_an_elasticsearch_that_cannot_be_had_is_refused(version, hint):
+    with pytest.raises(SandboxError) as refusal:
+        Elasticsearch(version, secured=True)
+    assert hint in refusal.value.hint
 
 
 def test_an_installed_server_starts_without_rattler(redis_server, monkeypatch):

@@ -13,6 +13,7 @@ from tests.shop.truth import (
     wait_for_documents,
     wait_for_urls,
     wait_until_equal_to_mysql,
+    watch_an_ad_come_and_go,
 )
 from tests.support.replication import GTID_OPTIONS
 from tests.support.shop import Shop
@@ -188,21 +189,14 @@ def test_ads_start_and_end_by_the_databases_clock_and_zone(shop, cleanup):
     wait_for_first_fills(daemon)
     assert shop.documents()[sku]["createTime"] == 86_400_000
 
-    def add_ad(position, start, end):
-        times = f"NOW() + INTERVAL {start} SECOND, NOW() + INTERVAL {end} SECOND"
-        columns = "position, status, url, start_time, end_time"
-        sql(f"INSERT INTO {AD} ({columns}) VALUES ('{position}', '1', '/', {times})")
+    watch_an_ad_come_and_go(shop, "soon")
 
-    add_ad("soon", 2, 3)
-    wait_for_urls(shop, "ad_soon", "/")
-    assert sql(f"SELECT NOW() >= start_time FROM {AD}") == [(1,)]
-    wait_for_urls(shop, "ad_soon")
-    assert sql(f"SELECT NOW() > end_time FROM {AD}") == [(1,)]
-
-    add_ad("overnight", -1, 1)
+    sql(f"""INSERT INTO {AD} (position, status, url, start_time, end_time)
+            VALUES ('overnight', '1', '/', NOW() - INTERVAL 1 SECOND, NOW() + INTERVAL 1 SECOND)""")
     wait_until(lambda: shop.cached("ad_overnight") is not None)
     daemon.kill()
-    wait_for_value(lambda: sql(f"SELECT NOW() > MAX(end_time) + INTERVAL 1 SECOND FROM {AD}"), [(1,)])
+    is_over = f"SELECT NOW() > end_time + INTERVAL 1 SECOND FROM {AD} WHERE position = 'overnight'"
+    wait_for_value(lambda: sql(is_over), [(1,)])
     shop.start()
     wait_for_urls(shop, "ad_overnight")
 

@@ -15,6 +15,7 @@ from tests.shop.truth import (
     wait_for_documents,
     wait_for_urls,
     wait_until_equal_to_mysql,
+    watch_an_ad_come_and_go,
 )
 from tests.support.broker import texts
 from tests.support.project import REPOSITORY
@@ -123,9 +124,7 @@ def test_the_first_day(new_project, servers, mysql_flavor, broker, cleanup, flav
     sql(f"DELETE FROM {AD} WHERE id = {ad}")
     wait_for_value(lambda: shop.redis.get("ad_side"), "[]")
 
-    sql(f"""INSERT INTO {AD} (position, status, url, start_time, end_time)
-            VALUES ('flash', '1', '/flash', NOW() + INTERVAL 2 SECOND, NOW() + INTERVAL 5 SECOND)""")
-    wait_for_urls(shop, "ad_flash", "/flash")
+    watch_an_ad_come_and_go(shop, "flash")
 
     shop.add_ad("other", url="/other")
     shop.add_ad("x' OR '1'='1", url="/own")
@@ -156,7 +155,6 @@ def test_the_first_day(new_project, servers, mysql_flavor, broker, cleanup, flav
 
     for queue in ("search_add_queue", "search_del_queue"):
         broker.publish(queue, "all", "1", "9" * 20)
-    wait_for_urls(shop, "ad_flash")
 
     shop.redis.flushall()
     wait_for_urls(shop, "ad_other", "/other")

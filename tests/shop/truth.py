@@ -3,7 +3,7 @@
 import ast
 from datetime import UTC
 
-from tests.support.waiting import wait_for_value
+from tests.support.waiting import wait_for_value, wait_until
 
 AD, CONTENT = "changgou_business.tb_ad", "changgou_content.tb_content"
 SPU, SKU = "changgou_goods.tb_spu", "changgou_goods.tb_sku"
@@ -53,6 +53,21 @@ def wait_until_equal_to_mysql(shop, timeout=60):
 
 def wait_for_documents(shop, *ids):
     wait_for_value(lambda: set(shop.documents()), set(ids))
+
+
+def watch_an_ad_come_and_go(shop, position):
+    """It runs for a second or two, which a slow test could miss. So another starts with it, and stays."""
+    sql = shop.mysql.execute
+    rows = (
+        f"('{position}', '1', '{url}', NOW() + INTERVAL 2 SECOND, NOW() + INTERVAL {end} SECOND)"
+        for url, end in (("/brief", 3), ("/lasting", 3600))
+    )
+    sql(f"INSERT INTO {AD} (position, status, url, start_time, end_time) VALUES {', '.join(rows)}")
+    brief = f"FROM {AD} WHERE position = '{position}' AND url = '/brief'"
+    wait_until(lambda: shop.cached(f"ad_{position}"))
+    assert sql(f"SELECT NOW() >= start_time {brief}") == [(1,)]
+    wait_for_urls(shop, f"ad_{position}", "/lasting")
+    assert sql(f"SELECT NOW() > end_time {brief}") == [(1,)]
 
 
 def wait_for_urls(shop, key, *urls):

@@ -3,7 +3,6 @@
 import hashlib
 import queue
 import subprocess
-import tempfile
 import threading
 
 from cdc.sandbox.lifeline import ProcessGroup
@@ -21,8 +20,9 @@ class JavaProgram:
         java = [java_home() / "bin/java", *QUICK_START, "-Dstdout.encoding=UTF-8", *options]
         command = [*java, "-cp", _class_path(source, libraries), source.stem, *map(str, arguments)]
         self._log, self._lines, self._group = [], queue.SimpleQueue(), ProcessGroup()
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self._process = self._group.spawn(command, cwd=tempfile.gettempdir(), encoding="utf-8", **pipes)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self._process = self._group.spawn(command, encoding="utf-8", errors="replace", **pipes)
+        threading.Thread(target=self._log.extend, args=[self._process.stderr], daemon=True).start()
         threading.Thread(target=self._collect, daemon=True).start()
 
     def close(self):
