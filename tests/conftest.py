@@ -46,18 +46,7 @@ SECTIONS = {
     "redis": ["redis_server"],
     "elasticsearch": ["opensearch"],
 }
-LONG_FILES_IN = {
-    "apply",
-    "broker",
-    "demo",
-    "edge",
-    "faults",
-    "freshness",
-    "packaging",
-    "shop",
-    "sinks",
-    "upgrade",
-}
+LONG_FILES_IN = {"apply", "broker", "demo", "edge", "faults", "freshness", "shop", "sinks", "upgrade"}
 PROJECTS = pytest.StashKey[list]()
 
 

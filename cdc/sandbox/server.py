@@ -94,9 +94,8 @@ class Server(ABC):
         self.host = HOST
         self.port = free_port()
         self.url = self.url_form.format(host=self.host, port=self.port)
-        self._folder = ScratchFolder(
-            f"cdc-{name}-", server_account(), _memory_folder() if self.is_frugal else None
-        )
+        parent = _memory_folder() if self.is_frugal else None
+        self._folder = ScratchFolder(f"cdc-{name}-", server_account(), parent)
         self.directory = self._folder.path
         self._group: ProcessGroup | None = None
         self._process: subprocess.Popen[bytes] | None = None

@@ -45,8 +45,8 @@ def test_each_other_server_keeps_a_view_equal_to_mysql(catalogue, project, open_
     project.use(elasticsearch=server.least_url if is_secured else server)
     shop = catalogue()
     name = '{ type = "text", analyzer = ["ik_smart", "simple"] }'
-    keys = f'mapping_type = "docs"\nmapping = {{ name = {name}, views = "byte" }}'
-    shop.declare_view(f'index = "{index}"\n{keys}', "name, added, views")
+    keys = f'mapping_type = "docs"\nmapping = {{ name = {name}, views = "byte", at = "date" }}'
+    shop.declare_view(f'index = "{index}"\n{keys}', "name, added, views, 1500.000 AS at")
     view = open_view()
     assert not [each for each in check_view(view) if each.level == "problem"]
     fill_and_verify(shop, view, search, index)
@@ -57,7 +57,7 @@ def test_each_other_server_keeps_a_view_equal_to_mysql(catalogue, project, open_
     shop.execute("UPDATE product SET views = IF(id = 3, 987654, 7)")
     ((key, reason),) = view.refresh(["2", "3"]).items()
     assert (key, "`views`" in reason, "987654" in reason) == ("3", True, False)
-    expected = {"name": "product 2", "added": "2027-01-02T08:00:00.000Z", "views": 7}
+    expected = {"name": "product 2", "added": "2027-01-02T08:00:00.000Z", "views": 7, "at": 1500}
     assert document(search, index, 2) == expected
 
     shop.execute("UPDATE product SET views = 7")

@@ -72,9 +72,9 @@ class SearchClient:
         return version.get("distribution") != "opensearch" and int(version["number"].split(".")[0]) < 7
 
     @property
-    def reads_wkt(self) -> bool:
-        """Whether a `geo_shape` field takes well-known text."""
-        return not (self.has_mapping_types and self._version["number"].startswith(("5.", "6.0.", "6.1.")))
+    def is_before_6_2(self) -> bool:
+        """It may take neither well-known text for a shape, nor a number with a point for a date."""
+        return self.has_mapping_types and bool(self._version["number"].startswith(("5.", "6.0.", "6.1.")))
 
     @property
     def is_serverless(self) -> bool:

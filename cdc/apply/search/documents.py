@@ -46,14 +46,19 @@ class Documents:
     """Makes them for one mapping. A column whose values suit their field as they are is never parsed."""
 
     def __init__(
-        self, spec: SearchViewSpec, selection: SelectList, mapped: Fields, unmapped: Fields, reads_wkt: bool
+        self,
+        spec: SearchViewSpec,
+        selection: SelectList,
+        mapped: Fields,
+        unmapped: Fields,
+        is_before_6_2: bool,
     ) -> None:
         """`unmapped` are the fields that must be added to the index before any is written."""
         fields = mapped | unmapped
         self.unmapped = unmapped
         self._spec = spec
         self._selection = selection
-        self._fitter = Fitter(fields, reads_wkt)
+        self._fitter = Fitter(fields, is_before_6_2)
         self.holder_of = self._fitter.holder_of
         self.fields = fields
         self.dates = {path for path, field in fields.items() if type_of(field) in DATE_TYPES}

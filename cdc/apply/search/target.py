@@ -134,7 +134,7 @@ class SearchTarget(Target):
         for index in (self.index, self.rebuilding) if self.rebuilding else (self.index,):
             fields = index.fields if index else by_path(self.spec.mapping)
             added = unmapped_fields(self.spec, self._selection, index)
-            documents[index] = Documents(self.spec, self._selection, fields, added, self.client.reads_wkt)
+            documents[index] = Documents(self.spec, self._selection, fields, added, self.client.is_before_6_2)
         is_another = self._selection.rewrite(set().union(*(each.dates for each in documents.values())))
         before, self._documents = self._documents, documents
         return is_another or any(each.unmapped != documents[index].unmapped for index, each in before.items())

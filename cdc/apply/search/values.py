@@ -185,9 +185,9 @@ _BITS_IN_JSON = re.compile(r"base64:type16:((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/
 
 
 class Fitter:
-    def __init__(self, fields: Fields, reads_wkt: bool = True) -> None:
+    def __init__(self, fields: Fields, is_before_6_2: bool) -> None:
         self.fields = fields
-        self._reads_wkt = reads_wkt
+        self._is_before_6_2 = is_before_6_2
         self._fits: dict[str, Fit] = {}
 
     def fit_for(self, path: str) -> Fit:
@@ -211,12 +211,13 @@ class Fitter:
         if kind in OBJECT_TYPES:
             return _each(partial(self._as_object, f"{path}."))
         if kind in DATE_TYPES:
-            return _each(date_writer(field))
+            write = date_writer(field)
+            return _each((lambda each: _whole(write(each))) if self._is_before_6_2 else write)
         if kind == "date_range":
             return _each(partial(_as_range, date_writer(field)))
         if kind in NUMBER_TYPES:
             return _each(_as_number)
-        if kind == "geo_shape" and not self._reads_wkt:
+        if kind == "geo_shape" and self._is_before_6_2:
             return _each(lambda each: (from_well_known_text if isinstance(each, str) else as_shape)(each))
         return _each(
             {"boolean": _as_boolean, "geo_point": as_point, "geo_shape": as_shape}.get(kind, _as_it_is)
@@ -257,6 +258,10 @@ def _each(fit_one: Fit, *, reads_json: bool = True) -> Fit:
 
 def _as_it_is(value: Any) -> Any:
     return value
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, Decimal | float) else value
 
 
 def _as_text(value: Any) -> Any:
