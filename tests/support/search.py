@@ -17,24 +17,20 @@ _ABSENT_FIELD_TYPES = {
     "6": {"date_nanos", "scaled_float"},
     **{version: {"geo_shape", "scaled_float"} for version in ("7", "8", "9")},
 }
-_NO_SHAPES = "columns_type_where_it_has_no_values|geo_shape|inside_objects|whatever_the_srid|shape_in_metres"
-_OLD = {
-    "ingest pipeline": "an index cannot name its pipeline",
-    "date_nanos|MICROSECOND": "it has no date_nanos",
-}
-_BARE = {
-    _NO_SHAPES: "Maven Central's build has no geo_shape",
-    "field_added_to_the_mapping": "Maven Central's build has no cjk analyzer",
-}
+_SHAPES = "columns_type_where_it_has_no_values|geo_shape|inside_objects|whatever_the_srid|shape_in_metres"
+_NO_SHAPES = {_SHAPES: "Maven Central's build has no geo_shape"}
+_NO_CJK = {"field_added_to_the_mapping": "Maven Central's build has no cjk analyzer"}
+_NO_NANOS = {"MICROSECOND": "it has no date_nanos"}
 # The tests that must fail under `--search-server`, as patterns of their ids, with the reasons.
 EXPECTED_FAILURES = {
     "elasticsearch-5.6": {
-        **_OLD,
+        **_NO_NANOS,
+        "ingest pipeline": "an index cannot name its pipeline",
         "refusal_names.*boolean": "it takes any text for true",
         "refusal_names.*geo_point": "its error does not name the field",
     },
-    "elasticsearch-6": _OLD,
-    **{f"elasticsearch-{version}": _BARE for version in ("7", "8", "9")},
+    "elasticsearch-6": {**_NO_NANOS, **_NO_CJK, "made3-ingest pipeline": "it has no final_pipeline"},
+    **{f"elasticsearch-{version}": _NO_SHAPES | _NO_CJK for version in ("7", "8", "9")},
 }
 
 
