@@ -67,7 +67,8 @@ def add_routes(app: object, pipeline: Pipeline, resources: ExitStack) -> None:
 
 def model_for(section: str, keys: dict[str, Any]) -> type[Declaration]:
     """One of its keys tells. If none does, the model refuses it and says why."""
-    models = {kind.key: kind.model for each in BACKENDS for kind in each.kinds if kind.section == section}
+    kinds = (kind for each in BACKENDS for kind in each.kinds if kind.only_with in (None, *keys))
+    models = {kind.key: kind.model for kind in kinds if kind.section == section}
     if len(named := [model for key, model in models.items() if key is None or key in keys]) == 1:
         return named[0]
 

@@ -37,8 +37,8 @@ _POSITION = "binlog.000001:4"
 
 
 class Sent(NamedTuple):
-    exchange: str  # empty for a listener with `queue`, whose name is then the routing key
-    routing_key: str
+    exchange: str  # or the topic or stream. Empty with `queue`, whose name is then the routing key.
+    routing_key: str  # in a topic, the record's key
     body: bytes
     content_type: str
     headers: dict[str, str | int | bool]

@@ -18,6 +18,9 @@ class Kind(NamedTuple):
     key: str | None  # that tells it from the other kinds of that section, if there are any
     model: type[ConsumerSpec]
     builds: str  # a view's `Target` or a consumer's `Handler`. Any other section's works until it is stopped.
+    only_with: str | None = (
+        None  # a further key, by which it takes the place of an earlier kind with its `key`
+    )
 
 
 class Backend(NamedTuple):

@@ -20,7 +20,7 @@ from cdc.capture.window import PublishWindow
 from cdc.config.declarations import ListenerSpec, Pipeline
 from cdc.freshness import notices
 from cdc.freshness.board import Board
-from cdc.record import Record
+from cdc.record import SINK_KINDS, Record
 from cdc.state.checkpoint import Checkpoint, Place, Progress
 from cdc.transport.base import Transport, TransportError
 from cdc.transport.choice import Transports
@@ -118,7 +118,11 @@ class Ledger:
                     route.feed.add(route.queue, some, since)
                 self._unmarked |= feeds
             if kept := {route.queue for route, _ in routed if _keeps(route)}:
-                records = [record for record in records if record.destination.name not in kept]
+                records = [
+                    each
+                    for each in records
+                    if each.destination.name not in kept or each.destination.kind in SINK_KINDS
+                ]
         if records:
             self._window.send(records, commit_micros)
         elif commit_micros:
@@ -194,7 +198,7 @@ class Ledger:
                 None if each.exchange_type == "fanout" or each.binding_key == "#" else each.binding_key,
             )
             for each in self.pipeline.listeners
-            if each.exchange == name
+            if kind == "exchange" and each.exchange == name
             for queue in each.queues
             for feed in self._readers.get(queue, ())
         )

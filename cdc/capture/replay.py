@@ -15,18 +15,19 @@ from cdc.capture.window import PublishWindow
 from cdc.config.declarations import Pipeline
 from cdc.errors import CdcError, FatalError
 from cdc.mysql.position import Position
-from cdc.record import REPLAY_HEADER, Record
+from cdc.record import REPLAY_HEADER, Destination, Record
 from cdc.state.checkpoint import Checkpoint, load_checkpoint
 from cdc.state.store import open_store
 from cdc.transport.choice import Transports
 from cdc.transport.dead_letters import DeadLetter
+from cdc.transport.sinks import Sinks
 from cdc.worker import Worker
 
 
 @dataclass
 class Replayed:
     rows: int = 0
-    messages: Counter[str] = field(default_factory=Counter)  # by queue or exchange
+    messages: Counter[str] = field(default_factory=Counter)  # by destination
 
 
 def names_transaction(message_id: str | None) -> bool:
@@ -50,8 +51,11 @@ class _Tally:
 
     def publish(self, records: list[Record], commit_micros: int | None) -> None:
         for is_local, window in self.windows.items():
-            if some := [each for each in records if (each.destination.name in self.local_queues) == is_local]:
+            if some := [each for each in records if self._is_local(each.destination) == is_local]:
                 window.send(some, commit_micros)
+
+    def _is_local(self, destination: Destination) -> bool:
+        return destination.kind == "queue" and destination.name in self.local_queues
 
     def keep_waiting(self) -> None:
         for window in self.windows.values():
@@ -85,10 +89,11 @@ def replay(
         if not dry_run:
             transports = Transports(pipeline)
             tally.local_queues = transports.local_queues
+            sinks = resources.enter_context(Sinks(pipeline))
             for is_local in (True, False):
                 transport = resources.enter_context(transports.connect("replay", is_local))
                 tally.windows[is_local] = PublishWindow(
-                    transport, worker, source.server.identity, ((REPLAY_HEADER, True),)
+                    transport, sinks, worker, source.server.identity, ((REPLAY_HEADER, True),)
                 )
             created = transport.topology.declare()
             # The daemon will find such a queue in place, and never know that it was gone.
@@ -102,6 +107,7 @@ def replay(
             BrokenFeeds(source, history, gaps, reader).contain(pipeline)
             if not dry_run:
                 reader.batch.limit_bodies(transport.max_record_bytes, tally.windows[False].dead_letter)
+                reader.batch.sink_limit = sinks.limit_of
         try:
             while not (reader.has_ended or (only_id and _has_passed(reader, start))):
                 reader.read(timeout=1)

@@ -22,7 +22,7 @@ from cdc.errors import FatalError
 from cdc.listeners.binding import Binding, Dispatch, Offer
 from cdc.listeners.change import Event, RowChange
 from cdc.listeners.sender import OrderedRecord, by_event
-from cdc.record import Record
+from cdc.record import Destination, Record
 
 _FULL_RECORDS = 4000
 _FULL_BYTES = 1 << 20
@@ -40,6 +40,7 @@ class RecordBatch:
         self._on_full = on_full
         self._largest_body = 1 << 62
         self._dead_letter: DeadLetterFor = lambda record, *_: record
+        self.sink_limit: Callable[[Destination], int] | None = None  # each topic and stream has its own
 
     def limit_bodies(self, largest: int, dead_letter: DeadLetterFor) -> None:
         self._largest_body, self._dead_letter = largest, dead_letter
@@ -62,16 +63,22 @@ class RecordBatch:
     def _written(self, binding: Binding, changes: list[RowChange]) -> list[OrderedRecord]:
         sent = binding.send(changes)
         sizes = [len(each.record.body) for each in sent]
-        if sizes and max(sizes) > self._largest_body:
-            return list(self._written_singly(binding, changes))
+        if sent and self.sink_limit and binding.listener.sink_kind:
+            limit = self.sink_limit(sent[0].record.destination)
+            if max([each.record.size() for each in sent]) > limit:
+                return list(self._written_singly(binding, changes, lambda it: it.size() > limit))
+        elif sizes and max(sizes) > self._largest_body:
+            return list(self._written_singly(binding, changes, lambda it: len(it.body) > self._largest_body))
         self._bytes += sum(sizes)
         return sent
 
-    def _written_singly(self, binding: Binding, changes: list[RowChange]) -> Iterator[OrderedRecord]:
+    def _written_singly(
+        self, binding: Binding, changes: list[RowChange], is_too_large: Callable[[Record], bool]
+    ) -> Iterator[OrderedRecord]:
         """Shows whose record is too large, and parts one that holds several rows."""
         for change in changes:
             for each in binding.send([change]):
-                if len(each.record.body) > self._largest_body:
+                if is_too_large(each.record):
                     each.record = self._dead_letter(each.record, binding, change)
                 self._bytes += len(each.record.body)
                 yield each

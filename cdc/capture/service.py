@@ -38,6 +38,7 @@ from cdc.transport.backfills import FIRST_START, BackfillRequest
 from cdc.transport.base import RecordTooLargeError, RefusedError, TransportError, UndeliveredError
 from cdc.transport.choice import Transports
 from cdc.transport.local.hub import hub_of
+from cdc.transport.sinks import Sinks
 from cdc.worker import Periodic, Worker
 
 CAPTURE = "capture"
@@ -115,7 +116,9 @@ class _Attempt:
         created = self._topology.declare()
         self._note_what_was_missed(start, created if transports.broker else [])
         transport = resources.enter_context(transports.connect("capture"))
-        self._window = PublishWindow(transport, capture.worker, source.server.identity)
+        sinks = resources.enter_context(Sinks(pipeline))
+        sinks.declare()
+        self._window = PublishWindow(transport, sinks, capture.worker, source.server.identity)
         # Else a former leader that wakes would send old changes after its successor's newer ones.
         self._window.before_sending = lease.check
         self._ledger = resources.enter_context(
@@ -143,6 +146,7 @@ class _Attempt:
         BrokenFeeds(source, self._history, self._gaps, self._reader).contain(pipeline)
         largest = capture.size_limit or transport.max_record_bytes
         self._reader.batch.limit_bodies(largest, self._window.dead_letter)
+        self._reader.batch.sink_limit = sinks.limit_of
 
         publisher = self._window.publisher
         saved = self._save_start(store, stored, start)

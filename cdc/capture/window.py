@@ -13,6 +13,7 @@ from cdc.record import Headers, Record
 from cdc.stages import reach
 from cdc.transport.base import Transport
 from cdc.transport.dead_letters import DeadLetter
+from cdc.transport.sinks import Sinks
 from cdc.worker import Worker
 
 _WINDOW_RECORDS = 20_000
@@ -28,10 +29,12 @@ class _InFlight(NamedTuple):
 
 
 class PublishWindow:
-    def __init__(self, transport: Transport, worker: Worker, server: str, headers: Headers = ()) -> None:
-        self.publisher = transport.publisher(headers, self._on_confirmed)
+    def __init__(
+        self, transport: Transport, sinks: Sinks, worker: Worker, server: str, headers: Headers = ()
+    ) -> None:
+        self.publisher = sinks.publisher(transport, headers, self._on_confirmed)
         self.before_sending: Callable[[], None] = lambda: None  # raises to forbid it
-        self._transport, self._worker, self._server = transport, worker, server
+        self._transport, self._sinks, self._worker, self._server = transport, sinks, worker, server
         self._in_flight: deque[_InFlight] = deque()
         self._sizes: deque[int] = deque()  # of the batches that were in flight at the last look
         self._bytes = self._counted = 0
@@ -78,7 +81,8 @@ class PublishWindow:
             key=change.key(binding.shown),
         )
         metrics.DEAD_LETTERS.inc()
-        hint = f"{self._transport.max_record_hint}, then run `cdc dead retry`."
+        sink = self._sinks.by_kind.get(record.destination.kind)
+        hint = f"{sink.limit_hint if sink else self._transport.max_record_hint}, then run `cdc dead retry`."
         error = CdcError(f"{letter.reason} It is dead-lettered.", hint)
         self._worker.report(error, listener=letter.source, position=letter.position)
         return letter.as_record(self._transport.pipeline.settings.name)

@@ -19,7 +19,7 @@ _DEAD_KEYS_SHOWN = 5
 def command(as_json: bool) -> int:
     """Show lag, views, queues and last errors.
 
-    Works with the daemon up or down. Exits 1 if MySQL or RabbitMQ could not give its figures.
+    Works with the daemon up or down. Exits 1 if MySQL, or a server that listeners send to, does not answer.
 
     \b
     Examples:
@@ -36,7 +36,12 @@ def command(as_json: bool) -> int:
         click.echo(msgspec.json.encode(report))
     else:
         _print(report, str(settings.http.listen))
-    problems = [each for each in (report.binlog.problem, report.broker.problem) if each]
+    problems = list(
+        filter(
+            None,
+            (report.binlog.problem, report.broker.problem, *(sink.problem for sink in report.broker.sinks)),
+        )
+    )
     for problem in problems:
         click.echo(f"Error: {problem}", err=True)
     return 1 if problems else 0
@@ -52,6 +57,10 @@ def _print(report: "Report", address: str) -> None:
         ("Binlog end", binlog.end or _UNKNOWN),
         ("Lag", lag),
         ("Dead letters", _UNKNOWN if broker.dead_letters is None else f"{broker.dead_letters:,}"),
+        *(
+            (each.server.title(), f"{'no answer' if each.problem else 'up'} at {each.address}")
+            for each in broker.sinks
+        ),
     )
     views = [
         (

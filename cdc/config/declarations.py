@@ -17,12 +17,27 @@ from cdc.config.names import TablePattern as TablePattern
 from cdc.config.settings import Settings
 from cdc.config.template import split_template
 from cdc.errors import ConfigError
+from cdc.record import MAX_NAME_BYTES, Destination, SinkKind
 
 _NAME = re.compile(r"[\w-]{1,64}")
 _PARTS_OF_THE_DAEMON = ("capture", "apply")
 # What each tool uses unless it is told otherwise.
 _ROUTING_KEYS = {"canal": "example", "maxwell": "{database}.{table}"}
 _KEYS_OF_ONE_FORMAT = {"ddl": "canal", "time_zone": "canal", "decimals": "debezium", "tombstones": "debezium"}
+# Each kind of destination, and the keys that only some kinds take.
+_DESTINATION_KEYS = {
+    "queue": {"partitions"},
+    "exchange": {"exchange_type", "routing_key", "queues", "unroutable"},
+    "topic": {"partitions", "partition_by"},
+    "stream": {"max_length"},
+}
+# What a format's own tool can partition a topic by. The first is its default.
+_PARTITIONINGS = {
+    "maxwell": ("database", "table", "primary_key", "key"),
+    "canal": ("none", "table", "primary_key"),
+}
+_NOT_IN_TOPICS = re.compile(r"[^A-Za-z0-9._-]")
+_MAX_TOPIC_BYTES = 249
 
 
 @dataclass(frozen=True)
@@ -68,6 +83,13 @@ def _check_route_template(template: str) -> str:
     return template
 
 
+def _check_topic(template: str) -> str:
+    fields, ending = split_template(template)
+    if _NOT_IN_TOPICS.search("".join(text for text, _ in fields) + ending) or template in (".", ".."):
+        raise ValueError(f"is {template!r}; Kafka needs a name of ASCII letters, digits, `.`, `_` and `-`")
+    return template
+
+
 def _as_time_zone(name: object) -> ZoneInfo:
     try:
         return name if isinstance(name, ZoneInfo) else ZoneInfo(str(name))
@@ -96,6 +118,7 @@ def _check_condition_value(value: object) -> Wanted:
 
 TableName = Annotated[TablePattern, PlainValidator(TablePattern.parse)]
 BrokerName = Annotated[str, AfterValidator(_check_broker_name)]
+RouteName = Annotated[BrokerName, AfterValidator(_check_route_template)]
 ConditionValue = Annotated[Wanted, PlainValidator(_check_condition_value)]
 Condition = Annotated[
     dict[str, Annotated[OneOrMore[ConditionValue], Field(min_length=1)]], Field(min_length=1)
@@ -106,6 +129,8 @@ ColumnList = Annotated[
 Template = Annotated[str, Field(min_length=1), AfterValidator(_check_template)]
 TimeZone = Annotated[ZoneInfo, PlainValidator(_as_time_zone)]
 Operation = Literal["insert", "update", "delete"]
+Format = Literal["json", "canal", "maxwell", "debezium"]
+Decimals = Literal["precise", "string", "double"]
 
 
 class Declaration(Model):
@@ -196,23 +221,31 @@ class CanalOptions(Model):
 
 class ListenerSpec(Declaration, Selection, CanalOptions):
     queue: BrokerName | None = None
-    exchange: Annotated[BrokerName, AfterValidator(_check_route_template)] | None = None
+    exchange: RouteName | None = None
     exchange_type: Literal["fanout", "direct", "topic"] = "fanout"
     routing_key: Annotated[str, AfterValidator(_check_route_template)] | None = None
     queues: OneOrMore[BrokerName] = ()
     unroutable: Literal["wait", "drop"] = "wait"
+    topic: Annotated[RouteName, AfterValidator(_check_topic)] | None = None
     partitions: int | None = Field(default=None, ge=1, le=1024)
+    partition_by: Literal["key", "primary_key", "table", "database", "none"] | None = None
+    stream: RouteName | None = None
+    max_length: int | None = Field(default=None, ge=1, lt=1 << 63)
     body: Template | None = None
-    format: Literal["json", "canal", "maxwell", "debezium"] | None = None
-    decimals: Literal["precise", "string", "double"] = "precise"
-    tombstones: bool = False
+    format: Format | None = None
+    decimals: Decimals = "precise"
+    tombstones: bool | None = None  # by default, in a topic and nowhere else
 
     @model_validator(mode="after")
     def _check_destination(self) -> Self:
-        if (self.queue is None) == (self.exchange is None):
-            raise ValueError("needs either `queue` or `exchange`, and not both")
-        if self.queue and (extra := self.given({"exchange_type", "routing_key", "queues", "unroutable"})):
-            raise ValueError(f"has `{min(extra)}`, which goes with `exchange`, not with `queue`")
+        kinds = [kind for kind in _DESTINATION_KEYS if getattr(self, kind) is not None]
+        if len(kinds) != 1:
+            raise ValueError("needs either `queue` or `exchange`, `topic` or `stream`, and only one of them")
+        for key in sorted(self.model_fields_set - _DESTINATION_KEYS[kinds[0]]):
+            if fitting := [kind for kind, keys in _DESTINATION_KEYS.items() if key in keys]:
+                raise ValueError(
+                    f"has `{key}`, which goes with `{'` or `'.join(fitting)}`, not with `{kinds[0]}`"
+                )
         if self.queues and self.exchange_type == "direct" and "{" in self.routing_template:
             raise ValueError("binds `queues` to a direct exchange by a key that varies; use a topic exchange")
         if self.queues and not self.declares_exchange:
@@ -221,8 +254,13 @@ class ListenerSpec(Declaration, Selection, CanalOptions):
             raise ValueError(
                 'has `queues`, which get every message, so `unroutable = "drop"` could only lose some'
             )
-        if self.partitions and not (self.queue and self.format):
+        if self.partitions and self.queue and not self.format:
             raise ValueError("has `partitions`, which needs `queue` and `format`")
+        if self.partitioning not in self._partitionings:
+            choices = '", "'.join(self._partitionings)
+            raise ValueError(f'has partition_by = "{self.partition_by}"; its messages can have "{choices}"')
+        if self.format == "canal" and self.partitioning != "none" and not self.partitions:
+            raise ValueError("has `partition_by`, which needs `partitions`, as canal.mq.partitionsNum")
         return self
 
     @model_validator(mode="after")
@@ -275,9 +313,45 @@ class ListenerSpec(Declaration, Selection, CanalOptions):
 
     @property
     def destination_queues(self) -> tuple[str, ...]:
-        if self.partitions:
+        if self.queue and self.partitions:
             return tuple(f"{self.queue}.{number}" for number in range(self.partitions))
         return (self.queue,) if self.queue else self.queues
+
+    @property
+    def sink_kind(self) -> SinkKind | None:
+        return "topic" if self.topic else "stream" if self.stream else None
+
+    @property
+    def partitioning(self) -> str:
+        return self.partition_by or self._partitionings[0]
+
+    @property
+    def _partitionings(self) -> tuple[str, ...]:
+        return _PARTITIONINGS.get(self.format or "", ("key", "table", "database", "none"))
+
+    def expanded(self, template: str, database: str, table: str, most_bytes: int = MAX_NAME_BYTES) -> str:
+        fields, ending = split_template(template)
+        name = "".join(text + (table if field == "table" else database) for text, field in fields) + ending
+        if len(name.encode()) > most_bytes:
+            problem = f"makes over {most_bytes} bytes of `{template}` for {database}.{table}."
+            raise self.error(problem, "Shorten it.")
+        return name
+
+    def sink_destination(self, database: str, table: str) -> Destination:
+        if not self.topic:
+            name = self.expanded(self.stream or "", database, table)
+            return Destination(name, "stream", max_length=self.max_length)
+        if self.format == "canal":
+            database, table = database.lower(), table.lower()  # as in its dynamic topics
+        database, table = (_NOT_IN_TOPICS.sub("_", part) for part in (database, table))
+        name = self.expanded(self.topic, database, table, _MAX_TOPIC_BYTES)
+        return Destination(name, "topic", partitions=self.partitions)
+
+    def known_sink_destinations(self) -> list[Destination]:
+        """Those whose names do not depend on what a wildcard matches."""
+        fields = {field for _, field in split_template(self.topic or self.stream or "")[0]}
+        exact = (each for each in self.table if not any("*" in getattr(each, field) for field in fields))
+        return list(dict.fromkeys(self.sink_destination(each.database, each.table) for each in exact))
 
 
 class ConsumerSpec(Declaration):

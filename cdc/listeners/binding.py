@@ -12,6 +12,7 @@ from cdc.listeners.columns import NamedColumns, shown_schema, withholding
 from cdc.listeners.filters import build_filters, required_values
 from cdc.listeners.formats import FORMATS
 from cdc.listeners.formats.body import body_sender
+from cdc.listeners.partitioning import keyed
 from cdc.listeners.sender import CodedListener, Sender, partitioned
 
 _WORTH_AN_INDEX = 4  # listeners whose conditions start with the same column
@@ -39,16 +40,20 @@ class Binding:
 
 def build_sender(columns: NamedColumns) -> Sender:
     listener = columns.listener
-    if listener.format is None:
-        return body_sender(listener.body or "", columns)
     schema = shown_schema(listener, columns.schema)
-    if isinstance(listener, CodedListener):
+    if listener.format is None:
+        sender = body_sender(listener.body or "", columns)
+    elif isinstance(listener, CodedListener):
         sender = listener.sender(schema)
     else:
         sender = FORMATS[listener.format](listener, schema)
+    if listener.topic:
+        columns.used.update(schema.primary_key)
+        if listener.format in (None, "json", "coded"):  # the others have their own tool's keys
+            sender = keyed(sender, listener, schema)
     if schema != columns.schema:
         sender = withholding(sender, schema)
-    if listener.partitions:
+    if listener.queue and listener.partitions:
         sender = partitioned(sender, listener.destination_queues, columns.key_names())
     return sender
 

@@ -14,9 +14,8 @@ from pydantic import Field
 
 from cdc.binlog.table_schema import Row, TableSchema
 from cdc.config.declarations import ListenerSpec
-from cdc.config.template import split_template
 from cdc.listeners.change import Event, RowChange
-from cdc.record import MAX_NAME_BYTES, Destination, Record
+from cdc.record import Destination, Record
 
 
 class OrderedRecord(msgspec.Struct, gc=False):
@@ -52,17 +51,12 @@ def address_for(listener: ListenerSpec, schema: TableSchema, content_type: str) 
     """The destination and the key of a table's records."""
     if listener.queue:
         return Destination(listener.queue, "queue", content_type), ""
-
-    def expanded(template: str) -> str:
-        fields, ending = split_template(template)
-        name = "".join(text + getattr(schema, field) for text, field in fields) + ending
-        if len(name.encode()) > MAX_NAME_BYTES:
-            raise listener.error(
-                f"makes over {MAX_NAME_BYTES} bytes of `{template}` for {schema}.", "Shorten it."
-            )
-        return name
-
-    exchange, key = expanded(listener.exchange or ""), expanded(listener.routing_template)
+    if listener.sink_kind:
+        return listener.sink_destination(schema.database, schema.table), ""
+    exchange, key = (
+        listener.expanded(template, schema.database, schema.table)
+        for template in (listener.exchange or "", listener.routing_template)
+    )
     return Destination(exchange, "exchange", content_type, may_drop=listener.unroutable == "drop"), key
 
 

@@ -23,6 +23,7 @@ from cdc.ops.preflight import PresentTables, logging_problems, table_problems
 from cdc.state.checkpoint import load_checkpoint
 from cdc.state.store import open_store, state_folder, state_table_denied
 from cdc.transport import choice
+from cdc.transport.sinks import SinkUse
 
 
 def check_everything(settings: Settings) -> Iterator[tuple[str, Finding]]:
@@ -61,7 +62,10 @@ def _subjects(settings: Settings) -> Iterator[tuple[str, Iterator[Finding]]]:
     else:
         if transports.broker:
             yield choice.BROKER, _transport(transports, is_local=False)
-        if transports.local.consumers and (has_mysql or not settings.state_table):
+        for use in transports.sinks.values():
+            yield use.section.SECTION.title(), _sink(use)
+        uses_state = transports.local.consumers or (transports.sinks and not transports.broker)
+        if uses_state and (has_mysql or not settings.state_table):
             yield "Transport", _transport(transports, is_local=True)
     yield from backends.checks(pipeline)
     for spec in pipeline.consumers:
@@ -82,6 +86,11 @@ def _declarations(pipeline: Pipeline) -> Iterator[Finding]:
 def _transport(transports: choice.Transports, is_local: bool) -> Iterator[Finding]:
     with transports.connect("check", is_local) as transport:
         yield from transport.findings()
+
+
+def _sink(use: SinkUse) -> Iterator[Finding]:
+    with use.section.connect() as sink:
+        yield from sink.findings(use.listeners)
 
 
 def _view(spec: ViewSpec, pipeline: Pipeline) -> Iterator[Finding]:

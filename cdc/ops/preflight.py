@@ -16,6 +16,7 @@ from cdc.mysql.server import log_status
 from cdc.schema.catalog import list_tables, read_schema
 from cdc.state.checkpoint import stored_checkpoint
 from cdc.transport.choice import Transports, connect
+from cdc.transport.sinks import Sinks, sinks_in_use
 
 
 def has_never_started(settings: Settings) -> bool:
@@ -31,6 +32,7 @@ def admit_first_start(pipeline: Pipeline, consumers: Sequence[ConsumerSpec]) -> 
         raise_first(logging_problems(pipeline, source))
         raise_first(table_problems(pipeline, source, started=()))
     connect(pipeline, "probe").close()
+    Sinks(pipeline).close()
     for consumer in consumers:
         backends.probe(consumer, pipeline)
 
@@ -41,6 +43,7 @@ def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec]
         with Source(new.settings.mysql) as source:
             raise_first(logging_problems(new, source))
             raise_first(table_problems(new, source, started=old.listeners))
+        _admit_sinks(old, new)
     for consumer in consumers:
         try:
             backends.probe(consumer, new)
@@ -51,6 +54,14 @@ def admit_reload(old: Pipeline, new: Pipeline, consumers: Sequence[ConsumerSpec]
     with Transports(new).connect("probe") as transport:
         # Last, as it alone leaves a trace. Only new queues: a lost one is for capture to notice.
         transport.topology.declare(set(transport.pipeline.queues()) - set(old.queues()))
+
+
+def _admit_sinks(old: Pipeline, new: Pipeline) -> None:
+    """Only those with new settings: an outage must not keep the rest from being changed."""
+    before = [use.section for use in sinks_in_use(old).values()]
+    for use in sinks_in_use(new).values():
+        if use.section not in before:
+            use.section.connect().close()
 
 
 def _is_sound(consumer: ConsumerSpec, pipeline: Pipeline) -> bool:

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from cdc.closing import Closing
 from cdc.config.declarations import ConsumerSpec, Declaration, Pipeline
-from cdc.config.settings import Settings
+from cdc.config.settings import Section, Settings
 from cdc.errors import CdcError
 from cdc.transport.base import Transport
 from cdc.transport.dead_letters import DeadLetter, DeadLetterQueue
+from cdc.transport.kafka.settings import KafkaSettings
 from cdc.transport.local.transport import Local
 from cdc.transport.rabbitmq.settings import RabbitMQSettings
+from cdc.transport.sinks import sinks_in_use
 
-SECTIONS = [RabbitMQSettings]
+SECTIONS: list[type[Section]] = [RabbitMQSettings, KafkaSettings]
 BROKER = "RabbitMQ"
 
 
@@ -35,10 +37,11 @@ class Transports:
         self._local_names, feeders = {each.name for each in local}, {each.name for each in feeding}
         rest = replace(
             pipeline,
-            listeners=[each for each in pipeline.listeners if each.name not in feeders],
+            listeners=[each for each in pipeline.listeners if not (each.name in feeders or each.sink_kind)],
             consumers=[each for each in pipeline.consumers if not self.is_local(each)],
         )
         self.broker = rest if prefers_broker or rest.listeners or rest.consumers else None
+        self.sinks = sinks_in_use(pipeline)
         if not has_broker(settings):
             for consumer in rest.consumers:
                 raise _needs_broker(consumer, f"reads the queue `{_named_queues(consumer)[0]}`")
@@ -119,5 +122,5 @@ def _needs_broker(declaration: Declaration, use: str) -> Exception:
     return declaration.error(
         f"{use}, which needs [rabbitmq], and the configuration has none.",
         f'Add [rabbitmq] with url = "{RabbitMQSettings.EXAMPLE_URL}" to cdc.toml, or set CDC_RABBITMQ__URL. '
-        "Without a broker, use a view or a consumer with `table` and no `queues`.",
+        "Without it, use `topic` or `stream`, or a view or a consumer with `table` and no `queues`.",
     )

@@ -6,7 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from cdc.listeners.formats.canal import java_number, statement_type
+from cdc.listeners.formats.canal import statement_type
+from cdc.listeners.java import java_number
 from cdc.listeners.values import well_known_text
 from tests.listeners import every_type
 

@@ -1,4 +1,4 @@
-"""`[consumer.NAME]` with `url`."""
+"""`[consumer.NAME]` with `url`: for the keys in `queues`, or for the changes of a `table`."""
 
 import re
 import zlib
@@ -8,7 +8,15 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, PlainValidator, SecretStr
 
 from cdc.config.address import Address, parse_url
-from cdc.config.declarations import BrokerName, ConsumerSpec
+from cdc.config.declarations import (
+    BrokerName,
+    CanalOptions,
+    ConsumerSpec,
+    Decimals,
+    Format,
+    ListenerSpec,
+    Selection,
+)
 from cdc.config.model import LocalPath, OneOrMore, Seconds
 from cdc.config.template import KeyTemplate
 
@@ -57,15 +65,49 @@ class Shard:
         return zlib.crc32(key.encode()) % self.count == self.number
 
 
-class HttpConsumerSpec(ConsumerSpec):
-    queues: OneOrMore[BrokerName] = Field(min_length=1)
-    url: Annotated[UrlTemplate, PlainValidator(UrlTemplate)]
-    method: Literal["GET", "POST", "PUT", "DELETE", "PURGE"] = "GET"
+class EndpointSpec(ConsumerSpec):
     headers: Annotated[dict[str, SecretStr], AfterValidator(_check_headers)] = Field(default_factory=dict)
     accept: OneOrMore[Annotated[int, Field(ge=300, le=499)]] = ()
-    shard: Annotated[Shard, PlainValidator(Shard.parse)] = Shard(0, 1)
     timeout: Seconds = 10
     ca_file: LocalPath | None = None
 
+
+class HttpConsumerSpec(EndpointSpec):
+    queues: OneOrMore[BrokerName] = Field(min_length=1)
+    url: Annotated[UrlTemplate, PlainValidator(UrlTemplate)]
+    method: Literal["GET", "POST", "PUT", "DELETE", "PURGE"] = "GET"
+    shard: Annotated[Shard, PlainValidator(Shard.parse)] = Shard(0, 1)
+
     def input_queues(self) -> list[str]:
         return list(self.queues)
+
+
+class FixedUrl:
+    """Its path and query may be a secret, so only its address is ever shown."""
+
+    def __init__(self, text: object) -> None:
+        found = re.fullmatch(r"([^/]*//(?:[^/?]*@)?[^/?]*)(.*)", str(text).strip(), re.DOTALL)
+        self.address: Address = parse_url(found[1] if found else text, {"http": 80, "https": 443})
+        self.target = found[2] if found else ""
+        if re.search(r"[{}#\x00-\x20\x7f]", self.target):
+            raise ValueError(
+                "has a space, `#` or a {name}; with `table` it is fixed, and changes go in the body"
+            )
+
+
+class WebhookSpec(EndpointSpec, Selection, CanalOptions):
+    """POSTs a table's changes, which it hears of through a listener of its own."""
+
+    url: Annotated[FixedUrl, PlainValidator(FixedUrl)]
+    format: Format = "json"
+    decimals: Decimals = "precise"
+    batch_size: int = Field(default=500, ge=1, le=1000)
+
+    def input_queues(self) -> list[str]:
+        return [self.private_queue()]
+
+    def own_listeners(self) -> list[ListenerSpec]:
+        keys = self.given((*Selection.model_fields, *CanalOptions.model_fields, "decimals"))
+        return [
+            self.own_listener(ListenerSpec, "changes", queue=self.private_queue(), format=self.format, **keys)
+        ]

@@ -9,13 +9,15 @@ from cdc.apply.views.spec import ViewSpec
 from cdc.config.address import Address
 from cdc.config.declarations import ChangeFilter, ConsumerSpec, ListenerSpec
 from cdc.config.model import OneOrMore, Seconds
-from cdc.config.settings import HostAndPort, Section, Several, url_with
+from cdc.config.settings import HostAndPort, Several, url_with
 from cdc.config.template import KeyTemplate, split_template
+from cdc.transport.sinks import SinkSection
 
 
-class RedisSettings(Section):
+class RedisSettings(SinkSection):
     SECTION = "redis"
     EXAMPLE_URL = "redis://127.0.0.1:6379/0"
+    SINK = "cdc.apply.redis.streams:StreamSink"
 
     url: Annotated[Address, url_with(redis=6379, rediss=6379)]
     cluster: bool = False

@@ -5,9 +5,10 @@ The Canal port describes columns, values and statements in the same way.
 
 import re
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from decimal import Decimal
-from functools import partial
+from functools import partial, reduce
+from operator import xor
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -19,6 +20,7 @@ from cdc.binlog.table_schema import Column, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.errors import UnreadableEventError
 from cdc.listeners.change import Event, RowChange
+from cdc.listeners.java import java_hash, java_number
 from cdc.listeners.sender import Sender, address_for, event_by_event
 from cdc.listeners.values import (
     BYTES,
@@ -76,7 +78,7 @@ class FlatMessage(msgspec.Struct, gc=False, rename="camel", kw_only=True):
 
 def canal_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
     destination, routing_key = address_for(listener, schema, "text/plain")
-    id_ending = f"/{listener.name}/0"
+    id_ending, first_partition = f"/{listener.name}/0", 0 if listener.topic else None
     convert = row_converter(converters(schema, partial(text_converter, zone=listener.time_zone)))
     encode = msgspec.json.Encoder().encode
     sql_types = {column.name: sql_type(column) for column in schema.columns}
@@ -118,9 +120,32 @@ def canal_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
         message.es = micros // 1_000_000 * 1000
         message.ts = time.time_ns() // 1_000_000
         message.gtid = transaction.gtid or ""
-        return [Record(destination, encode(message), f"{ids}{changes[0].number}{id_ending}", routing_key)]
+        record_id = f"{ids}{changes[0].number}{id_ending}"
+        if not listener.topic or message.is_ddl or listener.partitioning == "none":
+            return [Record(destination, encode(message), record_id, routing_key, partition=first_partition)]
+        return [
+            Record(destination, encode(part), f"{ids}{changes[first].number}{id_ending}", partition=partition)
+            for partition, first, part in _by_partition(message, listener)
+        ]
 
     return event_by_event(send)
+
+
+def _by_partition(message: FlatMessage, listener: ListenerSpec) -> Iterator[tuple[int, int, FlatMessage]]:
+    """As canal.mq.partitionHash parts a message. Each part has its partition, and its first row's index."""
+    data, old = message.data or [], message.old
+    by_table = listener.partitioning == "table"
+    start = java_hash(message.table if by_table else message.database)
+    indexes: dict[int, list[int]] = {}
+    for index, row in enumerate(data):
+        hashes = () if by_table else (java_hash(row.get(name) or "") for name in message.pk_names or ())
+        indexes.setdefault(abs(reduce(xor, hashes, start)) % (listener.partitions or 1), []).append(index)
+    for partition, some in indexes.items():
+        yield (
+            partition,
+            some[0],
+            replace(message, data=[data[at] for at in some], old=old and [old[at] for at in some]),
+        )
 
 
 def statement_type(sql: str) -> str:
@@ -166,13 +191,6 @@ def text_converter(column: Column, zone: ZoneInfo | None) -> Convert | None:
             numbers = _LabelNumbers(column)
             return lambda labels: str(sum(1 << numbers[label] - 1 for label in set_members(labels)))
     return None
-
-
-def java_number(number: float) -> str:
-    if not number or 1e-3 <= abs(number) < 1e7:
-        return repr(number)
-    digits, _, exponent = f"{Decimal(repr(number)).normalize():E}".partition("E")
-    return f"{digits if '.' in digits else digits + '.0'}E{int(exponent)}"
 
 
 def _in_zone(zone: ZoneInfo | None, utc: str) -> str:

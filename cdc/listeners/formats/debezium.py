@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from cdc.binlog.table_schema import GEOMETRIES, Column, TableSchema
 from cdc.config.declarations import ListenerSpec
 from cdc.listeners.change import Event, RowChange
+from cdc.listeners.java import jackson_json
+from cdc.listeners.partitioning import table_partition
 from cdc.listeners.sender import Sender, address_for, event_by_event
 from cdc.listeners.source_metadata import event_position, server_id
 from cdc.listeners.values import (
@@ -69,7 +71,9 @@ class Envelope(msgspec.Struct, gc=False):
 
 def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
     destination, routing_key = address_for(listener, schema, "application/json")
-    name, key_names, tombstones = listener.name, schema.primary_key, listener.tombstones
+    name, key_names, in_topic = listener.name, schema.primary_key, bool(listener.topic)
+    tombstones = in_topic if listener.tombstones is None else listener.tombstones
+    partition = table_partition(listener, schema)
     by_name = converters(schema, partial(debezium_converter, decimals=listener.decimals))
     convert = row_converter(by_name)
     blank = SourceInfo(name=listener.origin.pipeline, db=schema.database, table=schema.table)
@@ -77,18 +81,22 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
 
     as_text = replace(destination, content_type="text/plain")
 
-    def key_header(name: str, row: Image) -> Headers:
-        return ((name, encode({column: row.get(column) for column in key_names}).decode()),)
+    def key_of(row: Image) -> str:
+        return jackson_json({column: row.get(column) for column in key_names})
+
+    def record(envelope: Envelope, record_id: str = "", headers: Headers = ()) -> Record:
+        key = key_of(envelope.after or envelope.before or {}) if in_topic and key_names else routing_key
+        return Record(destination, encode(envelope), record_id, key, headers, partition)
 
     def deletion(envelope: Envelope, headers: Headers = ()) -> list[Record]:
-        tombstone = Record(as_text, _TOMBSTONE, "", routing_key, headers)
-        return [Record(destination, encode(envelope), "", routing_key, headers), *[tombstone] * tombstones]
+        deleted = record(envelope, "", headers)
+        tombstone = replace(deleted, destination=as_text, body=_TOMBSTONE, is_tombstone=in_topic)
+        return [deleted, *[tombstone] * tombstones]
 
     def key_change(envelope: Envelope, before: Image, after: Image) -> list[Record]:
-        creation = encode(replace(envelope, op="c", before=None))
         return [
-            *deletion(replace(envelope, op="d", after=None), key_header("__debezium.newkey", after)),
-            Record(destination, creation, "", routing_key, key_header("__debezium.oldkey", before)),
+            *deletion(replace(envelope, op="d", after=None), (("__debezium.newkey", key_of(after)),)),
+            record(replace(envelope, op="c", before=None), "", (("__debezium.oldkey", key_of(before)),)),
         ]
 
     def send(event: Event, changes: list[RowChange]) -> list[Record]:
@@ -109,7 +117,7 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
             elif op == "d" and tombstones:
                 parts = deletion(envelope)
             else:
-                records.append(Record(destination, encode(envelope), f"{ids}{number}/{name}/0", routing_key))
+                records.append(record(envelope, f"{ids}{number}/{name}/0"))
                 continue
             records += [replace(part, id=f"{ids}{number}/{name}/{n}") for n, part in enumerate(parts)]
         return records

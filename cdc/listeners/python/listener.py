@@ -84,9 +84,9 @@ def _json(value: object) -> bytes:
 
 def _redirected(record: Record, message: Message) -> Record:
     if message.routing_key is not None:
-        if record.destination.kind != "exchange":
+        if (kind := record.destination.kind) not in ("exchange", "topic"):
             raise InvalidMessageError(
-                "its message has a `routing_key`, which goes with `exchange`, not with `queue`"
+                f"its message has a `routing_key`, which goes with `exchange` or `topic`, not with `{kind}`"
             )
         record.key = _short_text(message.routing_key, "routing key")
         record.destination = replace(record.destination, has_private_keys=True)
@@ -152,7 +152,11 @@ class ListenerKeys(SelectionKeys, total=False):
     routing_key: str
     queues: Names
     unroutable: Literal["wait", "drop"]
+    topic: str
     partitions: int
+    partition_by: Literal["key", "table", "database", "none"]
+    stream: str
+    max_length: int
 
 
 def listener(**keys: Unpack[ListenerKeys]) -> Callable[[F], F]:

@@ -106,7 +106,7 @@ function showFlow(status, { listeners, consumers }) {
   listeners = [...listeners].sort((one, other) => place(one) - place(other));
   const tables = [...new Set(listeners.flatMap((listener) => listener.tables))];
   show("tables", tables.map((table) => node(table)));
-  show("listeners", listeners.map(({ name, exchange }) => node(name, exchange ? `to ${exchange}` : "")));
+  show("listeners", listeners.map(({ name, exchange, sink }) => node(name, exchange || sink ? `to ${exchange || sink}` : "")));
   show("queues", queues.map((queue) => queueNode(queue, status)));
   show("consumers", consumers.map((consumer) => consumerNode(consumer, status)));
   wires = [

@@ -21,13 +21,14 @@ from cdc.freshness.board import Board, Goal
 from cdc.freshness.observer import RESTING_BYTES, Observer, first_watched_commit
 from cdc.mysql.position import Position, bytes_between
 from cdc.mysql.server import clock_micros
-from cdc.ops.status.report import Binlog, Broker, Queue, ViewState
+from cdc.ops.status.report import Binlog, Broker, Queue, SinkState, ViewState
 from cdc.state.checkpoint import Checkpoint, load_checkpoint, stored_checkpoint
 from cdc.state.lease import is_leased
 from cdc.state.store import open_store
 from cdc.transport import choice
 from cdc.transport.base import Backlog, Transport
 from cdc.transport.dead_letters import dead_letter_queue
+from cdc.transport.sinks import Sink, SinkSection, sinks_in_use
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -51,18 +52,26 @@ class Gauges:
     ) -> None:
         self._lag = _Reading(LagGauge(pipeline, live_position), _FRESH_SECONDS)
         self._backlog = _Reading(BacklogGauge(pipeline), _FRESH_SECONDS)
+        self._sinks: list[_Reading[SinkState]] = []
+        with suppress(CdcError):  # a missing section is the backlog's problem
+            self._sinks = [
+                _Reading(SinkGauge(use.section), _FRESH_SECONDS) for use in sinks_in_use(pipeline).values()
+            ]
         self._views = _Reading(
             ViewGauge(Observer(pipeline, board)), 0
         )  # "fresh" must hold for the last write
 
     def take(self, seconds: float) -> tuple[Binlog, Broker, list[ViewState]]:
         lag, backlog, views = self._lag.ask(seconds), self._backlog.ask(seconds), self._views.ask(seconds)
-        binlog = lag()
-        return binlog, backlog(), [_behind_capture_too(view, binlog) for view in views()]
+        sinks = [reading.ask(seconds) for reading in self._sinks]
+        binlog, broker = lag(), replace(backlog(), sinks=[answer() for answer in sinks])
+        return binlog, broker, [_behind_capture_too(view, binlog) for view in views()]
 
     def close(self) -> None:
         for reading in (self._lag, self._backlog, self._views):
             reading.close()
+        for sink in self._sinks:
+            sink.close()
 
 
 def _behind_capture_too(view: ViewState, binlog: Binlog) -> ViewState:
@@ -159,6 +168,30 @@ class BacklogGauge:
         self.close()
         self._transport = choice.connect(self._pipeline, "status")
         return self._transport
+
+
+class SinkGauge:
+    def __init__(self, section: SinkSection) -> None:
+        self._section = section
+        self._state = partial(SinkState, section.SECTION, str(section.address))
+        self._sink: Sink | None = None
+
+    def close(self) -> None:
+        if self._sink:
+            self._sink.close()
+        self._sink = None
+
+    def unanswered(self) -> SinkState:
+        return self._state(f"{self._section.SECTION.title()} is slow to answer.")
+
+    def read(self) -> SinkState:
+        try:
+            self._sink = self._sink or self._section.connect()
+            self._sink.ping()
+        except CdcError as error:
+            self.close()
+            return self._state(error.message)
+        return self._state()
 
 
 # After a failover the old server may live on, while its address leads to the new one.

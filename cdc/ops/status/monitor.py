@@ -125,6 +125,7 @@ def _of_servers(report: Report) -> Iterator[Metric]:
     lags = {(view.name,): view.behind_seconds for view in report.views}
     yield _gauge("cdc_view_lag_seconds", "Age of the oldest commit that a view does not show", lags, "view")
     measured = {("mysql",): not binlog.problem, ("rabbitmq",): not broker.problem}
+    measured |= {(sink.server,): not sink.problem for sink in broker.sinks}
     yield _gauge("cdc_measured", "1 if this scrape got its figures from the server", measured, "server")
 
 

@@ -23,8 +23,15 @@ class Queue(msgspec.Struct):
     consumers: int | None
 
 
+class SinkState(msgspec.Struct):
+    server: str  # kafka or redis
+    address: str
+    problem: str | None = None
+
+
 class Broker(msgspec.Struct, kw_only=True):
     queues: list[Queue] = []
+    sinks: list[SinkState] = []  # the servers of topics and streams
     dead_letters: int | None = None
     problem: str | None = None
 
@@ -87,6 +94,7 @@ def layout(pipeline: Pipeline) -> dict[str, Any]:
                 "name": listener.name,
                 "tables": [str(table) for table in listener.table],
                 "exchange": listener.exchange,
+                "sink": listener.topic or listener.stream,
                 "queues": listener.destination_queues,
             }
             for listener in pipeline.listeners

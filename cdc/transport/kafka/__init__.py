@@ -1,0 +1,1 @@
+"""Kafka, as a sink. `settings` is light; the other modules import the client library."""

@@ -1,0 +1,142 @@
+"""The real Debezium in Kafka Connect, and the real Maxwell, each writing to Kafka.
+
+`with peer:` returns once it has stored the schema and its position. It can then be stopped and started.
+"""
+
+import secrets
+
+import httpx
+
+from cdc.sandbox.maven import artifacts, java_home
+from cdc.sandbox.opensearch import QUICK_START
+from cdc.sandbox.server import Server
+from tests.support.debezium import ACCOUNT, jars
+from tests.support.waiting import wait_until
+
+# The newest that Maven Central has. Its own Kafka client is too old for Kafka 4.
+MAXWELL = ("com.zendesk:maxwell:1.22.6", "org.apache.kafka:kafka-clients:3.9.1")
+MAXWELL_MYSQL = "mysql-5.7"  # that release does not know the statements and character sets of later ones
+
+
+class _JavaPeer(Server):
+    ready_text: str
+
+    def __init__(self, name, class_path, quick_start):
+        super().__init__(name)
+        tuning = QUICK_START if quick_start else ["-XX:+UseParallelGC"]
+        scratch = f"-Djava.io.tmpdir={self.directory}"
+        self.java = [str(java_home() / "bin/java"), *tuning, scratch, "-cp", class_path]
+
+    def launch(self):
+        self.write("server.log", "")
+        return super().launch()
+
+    def is_ready(self):
+        return self.ready_text in self.log
+
+    def properties(self, name, values):
+        lines = (f"{key}={value}".replace("\\", "\\\\") for key, value in values.items())
+        return str(self.write(f"{name}.properties", "\n".join(lines)))
+
+
+class DebeziumConnect(_JavaPeer):
+    """`tables` is its table.include.list. `producer` and `connector` are further properties."""
+
+    ready_text = "Connected to binlog"
+
+    def __init__(self, mysql, kafka, prefix, tables, producer=(), connector=(), quick_start=True):
+        super().__init__("debezium", str(jars()), quick_start)
+        mysql.execute(ACCOUNT)
+        worker = {
+            "bootstrap.servers": f"{kafka.host}:{kafka.port}",
+            "listeners": self.url,
+            "plugin.discovery": "service_load",
+            "offset.storage.file.filename": self.directory / "offsets",
+            "offset.flush.interval.ms": 500,
+            **{
+                f"{part}.converter": "org.apache.kafka.connect.json.JsonConverter"
+                for part in ("key", "value")
+            },
+            **{f"{part}.converter.schemas.enable": "false" for part in ("key", "value")},
+            **{f"producer.{name}": value for name, value in dict(producer).items()},
+        }
+        source = {
+            "name": "peer",
+            "connector.class": "io.debezium.connector.mysql.MySqlConnector",
+            "topic.prefix": prefix,
+            "database.hostname": mysql.host,
+            "database.port": mysql.port,
+            "database.user": "debezium",
+            "database.password": "debezium",
+            "database.server.id": 184055,
+            "database.ssl.mode": "disabled",
+            "database.allowPublicKeyRetrieval": "true",
+            "table.include.list": tables,
+            "snapshot.mode": "no_data",
+            "snapshot.locking.mode": "none",
+            "include.schema.changes": "false",
+            "schema.history.internal": "io.debezium.storage.file.history.FileSchemaHistory",
+            "schema.history.internal.file.filename": self.directory / "history",
+            "schema.history.internal.store.only.captured.tables.ddl": "true",
+            "poll.interval.ms": 10,
+            **dict(connector),
+        }
+        self._files = self.properties("worker", worker), self.properties("connector", source)
+
+    def command(self):
+        java, *options = self.java
+        return [
+            java,
+            "-Dlog4j2.level=INFO",
+            *options,
+            "org.apache.kafka.connect.cli.ConnectStandalone",
+            *self._files,
+        ]
+
+    def hand_over_position(self):
+        """Stops the connector and reads its offset, as docs/migrating.md says."""
+        with httpx.Client(base_url=f"{self.url}/connectors/peer", trust_env=False, timeout=60) as connect:
+            wait_until(lambda: connect.put("/stop").is_success)
+            wait_until(lambda: not connect.get("/status").json()["tasks"])
+            offset = connect.get("/offsets").json()["offsets"][0]["offset"]
+        return f"{offset['file']}:{offset['pos']}"
+
+
+class Maxwell(_JavaPeer):
+    """Follows one database. `options` are lines of its config.properties."""
+
+    ready_text = "Binlog connected"
+
+    def __init__(self, mysql, kafka, database, topic, options=(), quick_start=True):
+        super().__init__("maxwell", f"{artifacts(*MAXWELL)}/*", quick_start)
+        self._mysql, self._state = mysql, f"maxwell_{secrets.token_hex(4)}"
+        mysql.execute("""
+            SET sql_log_bin = 0;
+            CREATE USER IF NOT EXISTS maxwell@'%' IDENTIFIED BY 'maxwell';
+            GRANT ALL ON *.* TO maxwell@'%'
+        """)
+        self.options = {
+            "host": mysql.host,
+            "port": mysql.port,
+            "user": "maxwell",
+            "password": "maxwell",
+            "schema_database": self._state,
+            "replica_server_id": 6379 + secrets.randbelow(1 << 20),
+            "filter": f"blacklist: /^(?!{database}$|{self._state}$|mysql$).*/.*",
+            "producer": "kafka",
+            "kafka.bootstrap.servers": f"{kafka.host}:{kafka.port}",
+            "kafka_topic": topic,
+            **dict(options),
+        }
+
+    def command(self):
+        return [
+            *self.java,
+            "com.zendesk.maxwell.Maxwell",
+            "--config",
+            self.properties("config", self.options),
+        ]
+
+    def close(self):
+        super().close()
+        self._mysql.execute(f"SET sql_log_bin = 0; DROP DATABASE IF EXISTS {self._state}")
