@@ -23,12 +23,18 @@ _NAME = re.compile(r"[\w-]{1,64}")
 _PARTS_OF_THE_DAEMON = ("capture", "apply")
 # What each tool uses unless it is told otherwise.
 _ROUTING_KEYS = {"canal": "example", "maxwell": "{database}.{table}"}
-_KEYS_OF_ONE_FORMAT = {"ddl": "canal", "time_zone": "canal", "decimals": "debezium", "tombstones": "debezium"}
+_KEYS_OF_ONE_FORMAT = {
+    "ddl": "canal",
+    "time_zone": "canal",
+    "decimals": "debezium",
+    "tombstones": "debezium",
+    "key_columns": "debezium",
+}
 # Each kind of destination, and the keys that only some kinds take.
 _DESTINATION_KEYS = {
     "queue": {"partitions"},
     "exchange": {"exchange_type", "routing_key", "queues", "unroutable"},
-    "topic": {"partitions", "partition_by"},
+    "topic": {"partitions", "partition_by", "key_columns"},
     "stream": {"max_length"},
 }
 # What a format's own tool can partition a topic by. The first is its default.
@@ -229,6 +235,7 @@ class ListenerSpec(Declaration, Selection, CanalOptions):
     topic: Annotated[RouteName, AfterValidator(_check_topic)] | None = None
     partitions: int | None = Field(default=None, ge=1, le=1024)
     partition_by: Literal["key", "primary_key", "table", "database", "none"] | None = None
+    key_columns: OneOrMore[str] = ()
     stream: RouteName | None = None
     max_length: int | None = Field(default=None, ge=1, lt=1 << 63)
     body: Template | None = None
@@ -296,7 +303,7 @@ class ListenerSpec(Declaration, Selection, CanalOptions):
 
     @property
     def names_columns(self) -> bool:
-        return bool(self.body or self.changed or self.conditions or self.has_column_lists)
+        return bool(self.body or self.changed or self.conditions or self.has_column_lists or self.key_columns)
 
     @property
     def declares_exchange(self) -> bool:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from cdc.binlog.table_schema import TableSchema, Value
 from cdc.config.declarations import ListenerSpec
@@ -41,6 +42,10 @@ class Binding:
 def build_sender(columns: NamedColumns) -> Sender:
     listener = columns.listener
     schema = shown_schema(listener, columns.schema)
+    if listener.key_columns and schema.columns:
+        # Among those shown, so that a key gives no withheld value away.
+        shown = NamedColumns(listener, schema)
+        schema = replace(schema, primary_key=tuple(shown[name].name for name in listener.key_columns))
     if listener.format is None:
         sender = body_sender(listener.body or "", columns)
     elif isinstance(listener, CodedListener):
@@ -51,7 +56,7 @@ def build_sender(columns: NamedColumns) -> Sender:
         columns.used.update(schema.primary_key)
         if listener.format in (None, "json", "coded"):  # the others have their own tool's keys
             sender = keyed(sender, listener, schema)
-    if schema != columns.schema:
+    if schema.columns != columns.schema.columns:
         sender = withholding(sender, schema)
     if listener.queue and listener.partitions:
         sender = partitioned(sender, listener.destination_queues, columns.key_names())

@@ -65,27 +65,30 @@ class Chaos:
     def __init__(self, project, mysql, broker, seed):
         self.project, self.mysql, self.broker = project, mysql, broker
         self.choice, self.seed = random.Random(seed), seed
-        self.mysql_link, self.broker_link = Proxy(mysql), Proxy(broker)
+        self.mysql_link = Proxy(mysql)
         self.table = f"chaos_{project.name}.numbers"
         self.written = 0
         self._done = threading.Event()
         mysql.execute(f"CREATE DATABASE chaos_{project.name}; CREATE TABLE {self.table} (n INT PRIMARY KEY)")
-        project.use(mysql=self.mysql_link, rabbitmq=self.broker_link)
-        project.listeners(f'[listener.numbers]\ntable = "{self.table}"\nqueue = "numbers"\nbody = "{{n}}"')
+        project.use(mysql=self.mysql_link)
+        self.broker_link = self.set_up()
         self.daemon = project.start()
 
-    def run(self, faults):
-        writer = threading.Thread(target=self._write)
-        writer.start()
-        try:
-            for fault in faults:
-                depth = self.broker.depth("numbers")
-                wait_until(lambda depth=depth: self._flows_past(depth), timeout=120)
-                getattr(self, fault)()
-        finally:
-            self._done.set()
-            writer.join()
-        self.mysql.execute(f"INSERT INTO {self.table} VALUES ({LAST})")
+    def set_up(self):
+        """Declares where the numbers go, and returns the link that leads there."""
+        self.project.use(rabbitmq=(link := Proxy(self.broker)))
+        self.project.listeners(
+            f'[listener.numbers]\ntable = "{self.table}"\nqueue = "numbers"\nbody = "{{n}}"'
+        )
+        return link
+
+    def statements(self, number):
+        return [f"INSERT INTO {self.table} VALUES ({number})"]
+
+    def depth(self):
+        return self.broker.depth("numbers")
+
+    def verdict(self, committed):
         received = []
 
         def has_last():
@@ -93,7 +96,21 @@ class Chaos:
             return LAST in received
 
         wait_until(has_last, timeout=600)
-        return judge([n for (n,) in self.mysql.execute(f"SELECT n FROM {self.table}")], received)
+        return judge(committed, received)
+
+    def run(self, faults):
+        writer = threading.Thread(target=self._write)
+        writer.start()
+        try:
+            for fault in faults:
+                [depth] = wait_until(lambda: [self.depth()])
+                wait_until(lambda depth=depth: self._flows_past(depth), timeout=120)
+                getattr(self, fault)()
+        finally:
+            self._done.set()
+            writer.join()
+        self.mysql.execute(";".join(self.statements(LAST)))
+        return self.verdict([n for (n,) in self.mysql.execute(f"SELECT n FROM {self.table}")])
 
     def close(self):
         self.mysql_link.close()
@@ -153,7 +170,7 @@ class Chaos:
     def _flows_past(self, depth):
         if not self.daemon.is_running():
             raise RuntimeError(f"The daemon exited:\n{self.daemon.log}")
-        return self.broker.depth("numbers") > depth
+        return self.depth() > depth
 
     def _let_writes_pass(self, least=1):
         goal = self.written + least + self.choice.randrange(60)
@@ -166,7 +183,8 @@ class Chaos:
             with suppress(pymysql.Error), self.mysql.connect(autocommit=False) as connection:
                 while self.written < MOST_TRANSACTIONS and not self._done.wait(0.003):
                     for _ in range(choice.choice([1, 1, 1, 3])):
-                        connection.query(f"INSERT INTO {self.table} VALUES ({next(numbers)})")
+                        for sql in self.statements(next(numbers)):
+                            connection.query(sql)
                     connection.query("ROLLBACK" if choice.random() < 0.05 else "COMMIT")
                     self.written += 1
 

@@ -1,9 +1,9 @@
-"""A Kafka broker as a test sees it: behind a link that can be cut, with TLS and SASL, and its topics' records."""
+"""A Kafka broker as a test sees it: behind a link that can be cut, and with its topics' records."""
 
 import json
 from typing import NamedTuple
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -41,7 +41,7 @@ class Received(NamedTuple):
 
 
 class Cluster(Kafka):
-    """`link` is a proxy with a `url`. With `certificates`, `secure_url` needs TLS, and SASL as the user cdc."""
+    """`link` is a proxy with a `url`. With `certificates`, `secure_url` needs TLS and SASL."""
 
     def __init__(self, *settings, certificates=None, **options):
         super().__init__(*settings, **options)
@@ -78,7 +78,10 @@ class Cluster(Kafka):
         wait_until(lambda: self.admin.describe_configs([asked])[asked].result()[name].value == str(value))
 
     def topics(self):
-        return self.admin.list_topics(timeout=60).topics
+        try:
+            return self.admin.list_topics(timeout=60).topics
+        except KafkaException as error:  # just after a restart. A wait takes this for "not yet".
+            raise AssertionError(error) from None
 
     def partitions(self, topic):
         found = self.topics().get(topic)
@@ -94,7 +97,7 @@ class Cluster(Kafka):
         return sum(each.result().offset for each in answers)
 
     def read(self, topic, count):
-        """All of its records, once it has `count` or more. Each partition's are in order, from partition 0."""
+        """All of its records, once it has `count` or more. By partition, and each in its order."""
         total = wait_until(lambda: (found := self.count(topic)) >= count and found, timeout=120)
         partitions, received = range(self.partitions(topic)), []
         options = {"group.id": "tests", "enable.auto.commit": False, "fetch.wait.max.ms": 20}

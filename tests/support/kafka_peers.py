@@ -3,29 +3,37 @@
 `with peer:` returns once it has stored the schema and its position. It can then be stopped and started.
 """
 
+import os
+import re
 import secrets
 
 import httpx
 
-from cdc.sandbox.maven import artifacts, java_home
+from cdc.sandbox.maven import artifacts
 from cdc.sandbox.opensearch import QUICK_START
+from cdc.sandbox.packages import PACKAGES, install
 from cdc.sandbox.server import Server
 from tests.support.debezium import ACCOUNT, jars
 from tests.support.waiting import wait_until
 
+CONNECT = ("org.apache.kafka:connect-runtime:4.3.0", "org.slf4j:slf4j-simple:1.7.36")
+# Of Debezium's jars, the others are for other databases, and some clash with Connect's.
+_MYSQL_CONNECTOR = re.compile(r"debezium-(?!connector-(?!mysql|binlog|common))|antlr4|mysql-|sketches")
 # The newest that Maven Central has. Its own Kafka client is too old for Kafka 4.
 MAXWELL = ("com.zendesk:maxwell:1.22.6", "org.apache.kafka:kafka-clients:3.9.1")
 MAXWELL_MYSQL = "mysql-5.7"  # that release does not know the statements and character sets of later ones
+PACKAGES.setdefault("jdk-11", ["openjdk=11"])  # and it needs Nashorn
+OWN_MAXWELL = os.environ.get("MAXWELL_JARS")  # the lib/ of another release, to run in its place
 
 
 class _JavaPeer(Server):
     ready_text: str
 
-    def __init__(self, name, class_path, quick_start):
+    def __init__(self, name, jdk, class_path, quick_start):
         super().__init__(name)
         tuning = QUICK_START if quick_start else ["-XX:+UseParallelGC"]
         scratch = f"-Djava.io.tmpdir={self.directory}"
-        self.java = [str(java_home() / "bin/java"), *tuning, scratch, "-cp", class_path]
+        self.java = [str(install(jdk) / "lib/jvm/bin/java"), *tuning, scratch, "-cp", class_path]
 
     def launch(self):
         self.write("server.log", "")
@@ -45,7 +53,10 @@ class DebeziumConnect(_JavaPeer):
     ready_text = "Connected to binlog"
 
     def __init__(self, mysql, kafka, prefix, tables, producer=(), connector=(), quick_start=True):
-        super().__init__("debezium", str(jars()), quick_start)
+        connector_jars = (str(jar) for jar in jars().iterdir() if _MYSQL_CONNECTOR.match(jar.name))
+        super().__init__(
+            "debezium", "jdk", ":".join([f"{artifacts(*CONNECT)}/*", *connector_jars]), quick_start
+        )
         mysql.execute(ACCOUNT)
         worker = {
             "bootstrap.servers": f"{kafka.host}:{kafka.port}",
@@ -84,11 +95,8 @@ class DebeziumConnect(_JavaPeer):
         self._files = self.properties("worker", worker), self.properties("connector", source)
 
     def command(self):
-        java, *options = self.java
         return [
-            java,
-            "-Dlog4j2.level=INFO",
-            *options,
+            *self.java,
             "org.apache.kafka.connect.cli.ConnectStandalone",
             *self._files,
         ]
@@ -108,7 +116,8 @@ class Maxwell(_JavaPeer):
     ready_text = "Binlog connected"
 
     def __init__(self, mysql, kafka, database, topic, options=(), quick_start=True):
-        super().__init__("maxwell", f"{artifacts(*MAXWELL)}/*", quick_start)
+        jdk, folder = ("jdk", OWN_MAXWELL) if OWN_MAXWELL else ("jdk-11", artifacts(*MAXWELL))
+        super().__init__("maxwell", jdk, f"{folder}/*", quick_start)
         self._mysql, self._state = mysql, f"maxwell_{secrets.token_hex(4)}"
         mysql.execute("""
             SET sql_log_bin = 0;

@@ -73,7 +73,7 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
     destination, routing_key = address_for(listener, schema, "application/json")
     name, key_names, in_topic = listener.name, schema.primary_key, bool(listener.topic)
     tombstones = in_topic if listener.tombstones is None else listener.tombstones
-    partition = table_partition(listener, schema)
+    has_key, partition = in_topic and bool(key_names), table_partition(listener, schema)
     by_name = converters(schema, partial(debezium_converter, decimals=listener.decimals))
     convert = row_converter(by_name)
     blank = SourceInfo(name=listener.origin.pipeline, db=schema.database, table=schema.table)
@@ -81,11 +81,14 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
 
     as_text = replace(destination, content_type="text/plain")
 
-    def key_of(row: Image) -> str:
-        return jackson_json({column: row.get(column) for column in key_names})
+    def key_of(row: Image) -> Image:
+        return {column: row.get(column) for column in key_names}
+
+    def key_header(name: str, row: Image) -> Headers:
+        return ((name, encode(key_of(row)).decode()),)
 
     def record(envelope: Envelope, record_id: str = "", headers: Headers = ()) -> Record:
-        key = key_of(envelope.after or envelope.before or {}) if in_topic and key_names else routing_key
+        key = jackson_json(key_of(envelope.after or envelope.before or {})) if has_key else routing_key
         return Record(destination, encode(envelope), record_id, key, headers, partition)
 
     def deletion(envelope: Envelope, headers: Headers = ()) -> list[Record]:
@@ -95,8 +98,8 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
 
     def key_change(envelope: Envelope, before: Image, after: Image) -> list[Record]:
         return [
-            *deletion(replace(envelope, op="d", after=None), (("__debezium.newkey", key_of(after)),)),
-            record(replace(envelope, op="c", before=None), "", (("__debezium.oldkey", key_of(before)),)),
+            *deletion(replace(envelope, op="d", after=None), key_header("__debezium.newkey", after)),
+            record(replace(envelope, op="c", before=None), "", key_header("__debezium.oldkey", before)),
         ]
 
     def send(event: Event, changes: list[RowChange]) -> list[Record]:

@@ -19,7 +19,7 @@ FIXED_PROPERTIES = {
     # An outage is waited out, and capture's window bounds what waits.
     "message.timeout.ms": "0",
     "queue.buffering.max.messages": "0",
-    "delivery.report.only.error": "false",
+    "delivery.report.only.error": False,
     "partitioner": "murmur2_random",  # Java's default
 }
 _OTHER_NAMES = ("request.required.acks", "delivery.timeout.ms", "transactional.id", "message.max.bytes")
