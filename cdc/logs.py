@@ -10,7 +10,15 @@ from structlog.typing import ExcInfo, Processor
 log = structlog.get_logger()
 
 # These report, with tracebacks or URLs, failures that we report ourselves.
-_SILENCED_LIBRARIES = ("pika", "httpx", "httpcore", "pymysqlreplication", "sqlglot", "waitress.queue")
+_SILENCED_LIBRARIES = (
+    "pika",
+    "confluent_kafka",
+    "httpx",
+    "httpcore",
+    "pymysqlreplication",
+    "sqlglot",
+    "waitress.queue",
+)
 
 
 def is_json(style: str) -> bool:

@@ -160,8 +160,7 @@ def main(destination, faults, seed):
         project = stack.enter_context(
             closing(Project(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
         )
-        with click.progressbar(drawn, file=click.get_text_stream("stderr")) as shown:
-            verdict = stack.enter_context(closing(kind(project, mysql, server, seed))).run(shown)
+        verdict = stack.enter_context(closing(kind(project, mysql, server, seed))).run(drawn)
     click.echo(f"{dict(Counter(drawn))}\n{verdict}")
     raise SystemExit(bool(verdict.lost or verdict.invented or verdict.out_of_order))
 

@@ -1,5 +1,6 @@
 """What librdkafka's clients are made from, and what their complaints mean."""
 
+import logging
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,10 +8,16 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaError, KafkaException
 
 from cdc.errors import CdcError, ConfigError
-from cdc.transport.base import TransportError
+from cdc.transport.base import TransportError, UndeliveredError
 from cdc.transport.kafka.settings import KafkaSettings
 
 T = TypeVar("T")
+
+_HINTS = {
+    "uthorization failed": "Grant the account Describe and Write on its topics, and Create on new ones.",
+    "size too large": "Set `max_message_size` in [kafka] to the topic's max.message.bytes.",
+    "validate record": "A compacted topic needs keys. Canal's format and keyless tables give none.",
+}
 
 
 class Clients:
@@ -26,10 +33,9 @@ class Clients:
             return kind(self._connection() | properties)
         except KafkaException as error:
             # Its text may quote a value, and that may be a secret.
-            said = error.args[0].str()
-            named = ", ".join(f"`{name}`" for name in self.settings.properties if name in said)
+            found = re.search(r'(?:property:? "|^[^"]*?`)([a-z0-9._]+)["`]', error.args[0].str())
             raise ConfigError(
-                f"The Kafka client refuses {named or 'the settings'} in [kafka].",
+                f"The Kafka client refuses {f'`{found[1]}`' if found else 'the settings'} in [kafka].",
                 "`properties` takes the names and values in librdkafka's CONFIGURATION.md.",
             ) from None
 
@@ -54,6 +60,14 @@ class Clients:
             f"it needs kafkas:// or a user in [kafka] url.{f' The client last said: {said}' if said else ''}",
         )
 
+    def refused(self, what: str, error: KafkaError) -> UndeliveredError:
+        """A producer that has given up tells the cause only in its text."""
+        said = re.sub(r" \(broker \d+ PID.*", "", error.str())
+        hints = (hint for words, hint in _HINTS.items() if words in said)
+        return UndeliveredError(
+            f"{self.name} refuses {what}: {said}.", next(hints, "If this lasts, see the broker's log.")
+        )
+
     def failure(self, problem: str) -> CdcError:
         return self.refusal() or self.silence(problem)
 
@@ -72,10 +86,11 @@ class Clients:
             "client.id": "cdc",
             "security.protocol": "sasl_" * bool(settings.login) + ("ssl" if has_tls else "plaintext"),
             "socket.keepalive.enable": True,
-            "reconnect.backoff.max.ms": 2000,
+            "reconnect.backoff.max.ms": 1000,
             "allow.auto.create.topics": False,  # a broker would not give them a listener's `partitions`
             "enable.metrics.push": False,
-            "log_level": 0,  # it would write to stderr, in a format of its own
+            "log_level": 0,
+            "logger": logging.getLogger("confluent_kafka"),  # or it writes to stderr, in a format of its own
             "error_cb": self._on_error,
         }
         if settings.login:

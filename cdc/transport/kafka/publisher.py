@@ -13,7 +13,7 @@ from cdc.record import EVERY_PARTITION, ID_HEADER, Destination, Headers, Record
 from cdc.transport.base import Publisher, TransportError
 from cdc.transport.kafka.client import Clients
 from cdc.transport.kafka.settings import FIXED_PROPERTIES
-from cdc.transport.kafka.topics import Topic, refused_topic
+from cdc.transport.kafka.topics import Topic
 
 _SILENCE_SECONDS = 5
 _PATIENCE_SECONDS = 60  # then capture starts again, so that a reload can give it other brokers
@@ -111,7 +111,7 @@ class KafkaPublisher(Publisher):
     def _produce(self, records: Sequence[Record], batch: _Batch) -> int:
         def on_delivery(error: KafkaError | None, message: Message) -> None:
             if error:
-                self._fail(refused_topic(self.name, str(message.topic()), error))
+                self._fail(self._clients.refused(f"records for `{message.topic()}`", error))
             else:
                 self._acknowledge(batch)
 
@@ -137,7 +137,7 @@ class KafkaPublisher(Publisher):
                     for partition in range(topic.partitions):
                         produce(name, body, key, partition, on_delivery, headers=headers)
         except KafkaException as error:
-            raise self._failure or refused_topic(self.name, name, error.args[0]) from None
+            raise self._failure or self._clients.refused(f"records for `{name}`", error.args[0]) from None
         return size
 
     def _producer(self, batch_bytes: int) -> Producer:
@@ -158,7 +158,7 @@ class KafkaPublisher(Publisher):
             try:
                 producer.poll(_POLL_SECONDS)
             except KafkaException as error:  # the producer has given up
-                self._fail(TransportError(f"{self.name} ended the producer: {error.args[0].name()}."))
+                self._fail(self._clients.refused("records", error.args[0]))
 
     def _acknowledge(self, batch: _Batch) -> None:
         with self._changed:

@@ -15,7 +15,7 @@ _OVERHEAD_BYTES = 256  # of a batch with one record, and of cdc's own headers
 
 
 class KafkaSink(Sink):
-    limit_hint = "Raise the topic's max.message.bytes, and any `max_message_size` in [kafka]"
+    limit_hint = "Raise the topic's max.message.bytes and any `max_message_size` in [kafka], reload cdc"
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._clients = Clients(settings)

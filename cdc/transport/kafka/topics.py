@@ -1,7 +1,6 @@
 """Looks topics up, and creates those that are missing. One that exists is used as it is."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
@@ -49,7 +48,7 @@ class Topics:
         except KafkaException as error:
             if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                 return None
-            raise refused_topic(self._clients.name, name, error.args[0]) from None
+            raise self._clients.refused(f"the topic `{name}`", error.args[0]) from None
         limits = (int(config.get("max.message.bytes", 0)), self._clients.settings.max_message_size)
         limit = min(filter(None, limits), default=_DEFAULT_LIMIT)
         return Topic(len(partitions), len(partitions[0].replicas), config, limit)
@@ -57,10 +56,10 @@ class Topics:
     def ensure(self, destination: Destination) -> Topic:
         if topic := self.describe(name := destination.name):
             return topic
-        missing = f"{self._clients.name} has no topic `{name}`"
         if not self._clients.settings.create_topics:
             raise UndeliveredError(
-                f"{missing}.", "Create it, or take `create_topics = false` out of [kafka]."
+                f"{self._clients.name} has no topic `{name}`.",
+                "Create it, or take `create_topics = false` out of [kafka].",
             )
         # -1 leaves a number to the broker's settings.
         wanted = NewTopic(name, destination.partitions or -1, -1)
@@ -68,16 +67,12 @@ class Topics:
             self._answer(self._admin.create_topics([wanted], request_timeout=_ANSWER_SECONDS)[name])
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                problem = f"{missing}, and does not let cdc create it: {error.args[0].str()}"
-                raise UndeliveredError(problem, "Create it, or grant the account Create on it.") from None
-        return self._once_known(lambda: self.describe(name))
-
-    def _once_known(self, look: Callable[[], Topic | None]) -> Topic:
-        """Brokers hear of a new topic a moment after the controller has made it."""
+                raise self._clients.refused(f"to create the topic `{name}`", error.args[0]) from None
+        # Brokers hear of a new topic a moment after the controller has made it.
         deadline = time.monotonic() + _ANSWER_SECONDS
-        while not (topic := look()):
+        while not (topic := self.describe(name)):
             if time.monotonic() > deadline:
-                raise self._clients.silence("does not show a topic that was just created")
+                raise self._clients.silence(f"does not show the new topic `{name}`")
             time.sleep(_POLL_SECONDS)
         return topic
 
@@ -109,13 +104,3 @@ class Topics:
             else:
                 self._clients.forget_complaint()
                 return answer
-
-
-def refused_topic(server: str, topic: str, error: KafkaError) -> UndeliveredError:
-    hints = {
-        KafkaError.TOPIC_AUTHORIZATION_FAILED: "Grant the account Describe and Write on it.",
-        KafkaError.MSG_SIZE_TOO_LARGE: "Set `max_message_size` in [kafka] to the topic's max.message.bytes.",
-        KafkaError.INVALID_RECORD: "A compacted topic needs keys, and so tables with a primary key.",
-    }
-    hint = hints.get(error.code(), "If this lasts, see the broker's log.")
-    return UndeliveredError(f"{server} refuses records for the topic `{topic}`: {error.name()}.", hint)
