@@ -350,7 +350,8 @@ class ListenerSpec(Declaration, Selection, CanalOptions):
             return Destination(name, "stream", max_length=self.max_length)
         if self.format == "canal":
             database, table = database.lower(), table.lower()  # as in its dynamic topics
-        database, table = (_NOT_IN_TOPICS.sub("_", part) for part in (database, table))
+        # A statement about a whole database has no table.
+        database, table = (_NOT_IN_TOPICS.sub("_", part or "_") for part in (database, table))
         name = self.expanded(self.topic, database, table, _MAX_TOPIC_BYTES)
         return Destination(name, "topic", partitions=self.partitions)
 

@@ -173,9 +173,11 @@ def test_the_checkpoint_waits_for_kafka_beside_a_queue_and_a_view(
     status = project.cdc("status")
     assert (status.returncode, "no answer at" in status.stdout) == (1, True)
     assert 'cdc_measured{server="kafka"} 0.0' in daemon.get("/metrics").text
+    assert daemon.stop() == 0
     assert project.cdc("position").stdout.strip() == before
 
     kafka.link.thaw()
+    project.start()
     wait_for_value(lambda: project.cdc("position").stdout.strip(), mysql.position())
     assert list(dict.fromkeys(each.value for each in kafka.read(database, 2))) == [b"1", b"2"]
 

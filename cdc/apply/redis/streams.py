@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
-from redis.exceptions import NoPermissionError, ResponseError
+from redis.exceptions import NoPermissionError, OutOfMemoryError, ReadOnlyError, ResponseError
 
 from cdc.apply.redis.client import RedisClient
 from cdc.apply.redis.spec import RedisSettings
@@ -139,6 +139,11 @@ class _StreamPublisher(Publisher):
                 if isinstance(error, NoPermissionError) or "ACL failure" in str(error):
                     problem = f"{self.name} does not let this user add to the stream `{stream.name}`."
                     raise UndeliveredError(problem, "Grant it +eval +xadd +xtrim, and the key.") from None
+                if isinstance(error, OutOfMemoryError | ReadOnlyError):
+                    problem = f"{self.name} is full, or is a replica, and takes no entries."
+                    raise UndeliveredError(
+                        problem, "Free its memory, or point [redis] url at the master."
+                    ) from None
                 raise
 
     def _fields(self, records: list[Record]) -> Iterator[bytes]:

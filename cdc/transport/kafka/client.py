@@ -45,7 +45,7 @@ class Clients:
         if code == KafkaError._SSL and "certificate verify failed" in said:
             return self.settings.certificate_error(self.name)
         # A link that breaks during the exchange has the same code.
-        if code == KafkaError._AUTHENTICATION and re.search("Authentication failed|mechanism", said):
+        if code == KafkaError._AUTHENTICATION and re.search("Authentication failed|Unsupported SASL", said):
             return ConfigError(
                 f"{self.name} refused the user, the password or SASL {self.settings.sasl_mechanism}.",
                 "Check the user, `password` and `sasl_mechanism` in [kafka].",

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -70,7 +71,9 @@ class KafkaPublisher(Publisher):
         try:
             size = self._produce(records, batch)
         except CdcError as error:
-            self._fail(TransportError(error.message, error.hint))
+            self._fail(
+                error if isinstance(error, TransportError) else TransportError(error.message, error.hint)
+            )
             raise
         self._acknowledge(batch)
         return size
@@ -103,7 +106,8 @@ class KafkaPublisher(Publisher):
         while self._producers:
             producer = self._producers.popitem()[1]
             producer.purge()  # or closing would wait for the broker
-            producer.close()
+            with suppress(KafkaException):
+                producer.close()
 
     def _silent_seconds(self) -> float:
         return 0 if self._confirmed == self.sent else time.monotonic() - self._moved_at

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from cdc.config.declarations import ListenerSpec
+from cdc.errors import ConfigError
 from cdc.findings import Finding, advice, ok, problem
 from cdc.record import Destination, Headers
+from cdc.transport.base import TransportError
 from cdc.transport.kafka.client import Clients
 from cdc.transport.kafka.publisher import KafkaPublisher, check_properties
 from cdc.transport.kafka.settings import KafkaSettings
@@ -66,7 +68,10 @@ class KafkaSink(Sink):
 
     def _topic(self, destination: Destination) -> Topic:
         if destination.name not in self._known:
-            self._known[destination.name] = self._topics.ensure(destination)
+            try:
+                self._known[destination.name] = self._topics.ensure(destination)
+            except ConfigError as refusal:  # it may be old news; the next connection will tell
+                raise TransportError(refusal.message, refusal.hint) from None
         return self._known[destination.name]
 
     def _of_topic(self, name: str, topic: Topic, listener: ListenerSpec) -> Iterator[Finding]:

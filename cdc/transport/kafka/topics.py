@@ -11,7 +11,7 @@ from confluent_kafka.cimpl import NewTopic
 from cdc.record import Destination
 from cdc.transport.base import UndeliveredError
 from cdc.transport.kafka.client import Clients
-from cdc.worker import beat
+from cdc.worker import current_worker
 
 T = TypeVar("T")
 
@@ -89,7 +89,8 @@ class Topics:
     def _answer(self, future: Future[T]) -> T:
         """Raises `KafkaException` only for what the cluster itself has said."""
         while True:
-            beat()
+            if worker := current_worker.get():
+                worker.sleep(0)  # which raises if it is told to stop
             try:
                 answer = future.result(_POLL_SECONDS)
             except TimeoutError:
