@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 
-from cdc.errors import ConfigError
+from cdc.errors import CdcError
 from cdc.load import load_pipeline, load_settings
 from cdc.mysql.position import Position
 from cdc.record import Destination, Record
@@ -194,7 +194,7 @@ def test_a_topic_that_is_missing_or_refuses_holds_the_checkpoint(project, mysql,
     assert kafka.read(topic, 1)[0].json["data"] == [{"id": "1", "name": "a"}]
 
 
-def test_tls_and_sasl(project, kafka, certificates):
+def test_tls_sasl_and_an_account_that_may_only_write(project, kafka, certificates):
     scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
     user = UserScramCredentialUpsertion("salted", scram, PASSWORD.encode())
     kafka.admin.alter_user_scram_credentials([user])["salted"].result()
@@ -215,10 +215,14 @@ def test_tls_and_sasl(project, kafka, certificates):
             with Sinks(load_pipeline(load_settings(project.path / "cdc.toml"))) as sinks:
                 record = Record(Destination(project.name, "topic"), b"safe", "id")
                 sinks.by_kind["topic"].publisher().publish_and_wait([record])
-        except ConfigError as error:
+        except CdcError as error:
             return f"{error.message} {error.hint}"
 
-    assert send() is None
+    kafka.create(project.name)
+    assert "Grant the account" in send()
+    for user in ("cdc", "salted"):
+        kafka.grant(user, project.name, "write")  # and so Describe, but not DescribeConfigs
+    wait_for_value(send, None)
     wait_for_value(lambda: send(user="salted", sasl_mechanism="SCRAM-SHA-512"), None)
     assert kafka.count(project.name) == 2
     assert "refused the user" in (said := send(password="wrong-s3cret"))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import (
+    AclBinding,
     AdminClient,
     AlterConfigOpType,
     ConfigEntry,
@@ -77,6 +78,10 @@ class Cluster(Kafka):
         asked = ConfigResource("topic", topic)
         wait_until(lambda: self.admin.describe_configs([asked])[asked].result()[name].value == str(value))
 
+    def grant(self, user, topic, operation):
+        binding = AclBinding("topic", topic, "literal", f"User:{user}", "*", operation, "allow")
+        self.admin.create_acls([binding])[binding].result()
+
     def topics(self):
         try:
             return self.admin.list_topics(timeout=60).topics
@@ -117,6 +122,8 @@ class Cluster(Kafka):
         self.secure_url = f"kafkas://{self.host}:{port}"
         keystore = self.write("keystore.pem", _as_pkcs8(certificates.key) + certificates.cert.read_text())
         self.settings += [
+            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users=User:ANONYMOUS",  # all but those who come through this listener
             "ssl.keystore.type=PEM",
             f"ssl.keystore.location={keystore}",
             "ssl.truststore.type=PEM",

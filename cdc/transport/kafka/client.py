@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _HINTS = {
     "uthorization failed": "Grant the account Describe and Write on its topics, and Create on new ones.",
+    "Local: Unknown": "If it was deleted, its records are gone. `cdc sync LISTENER` sends the present rows.",
     "size too large": "Set `max_message_size` in [kafka] to the topic's max.message.bytes.",
     "validate record": "A compacted topic needs keys. Canal's format and keyless tables give none.",
 }
