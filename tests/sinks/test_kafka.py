@@ -78,7 +78,6 @@ def test_each_kind_of_message_has_its_keys_and_partitions(project, mysql, databa
     """)
 
     whole = kafka.read(f"{database}.json", 8)
-    # The partitions are Java's, by the hash that tests/sinks/test_peers.py holds against Kafka Connect.
     assert sorted((each.key, each.json["op"]) for each in whole) == [
         *[(f'{{"id":{n}}}', "insert") for n in (1, 2, 3)],
         *[(f'{{"id":{n}}}', "update") for n in (3, 4)],

@@ -2,11 +2,12 @@
 
 import json
 import re
-import secrets
 from decimal import Decimal
 
+from cdc.mysql.position import Position
 from tests.listeners import every_type
 from tests.support.kafka_peers import MAXWELL_MYSQL, DebeziumConnect, Maxwell
+from tests.support.waiting import wait_until
 
 # Primary keys whose bytes decide a partition. The names are those of their tables.
 KEYS = {
@@ -93,10 +94,14 @@ def test_cdc_takes_over_debeziums_topics_with_the_same_keys_on_the_same_partitio
     with DebeziumConnect(mysql, kafka, "db1", rf"{database}\..*") as debezium:
         play_round()
         mysql.execute(f"INSERT INTO {database}.counts VALUES {', '.join(f'({n}, 0)' for n in range(20))}")
+        after_round = Position.parse(mysql.position())
         count_up(3)
         read("counts", 80)
         theirs = {table: read(table, count) for table, count in records_a_round.items()}
-        position = debezium.hand_over_position()
+        wait_until(lambda: debezium.position() >= after_round)
+        # From here on, as docs/migrating.md says.
+        debezium.stop_connector()
+        position = str(debezium.position())
     count_up(3)  # while neither runs
     if (refusal := project.cdc("position", "set", position)).returncode:
         nearest = re.findall(r"\S+\.\d{6}:\d+", refusal.stderr)
@@ -133,12 +138,9 @@ def exact(record):
     return json.loads(record.value, parse_float=Decimal)
 
 
-def test_messages_keys_and_partitions_equal_those_of_real_maxwell(
-    new_project, mysql_flavor, cluster, cleanup
-):
-    mysql, database = mysql_flavor(MAXWELL_MYSQL), f"db_{secrets.token_hex(4)}"
+def test_messages_keys_and_partitions_equal_those_of_real_maxwell(new_project, new_mysql, cluster, cleanup):
+    mysql, database = new_mysql(MAXWELL_MYSQL), "shop"
     mysql.execute(f"CREATE DATABASE {database} CHARACTER SET utf8mb4")
-    cleanup.callback(mysql.execute, f"DROP DATABASE {database}")
     create_keyed_tables(mysql, database)
     table = f"{database}.t"
     mysql.execute(

@@ -5,10 +5,10 @@
 
 import os
 import re
-import secrets
 
 import httpx
 
+from cdc.mysql.position import Position
 from cdc.sandbox.maven import artifacts
 from cdc.sandbox.opensearch import QUICK_START
 from cdc.sandbox.packages import PACKAGES, install
@@ -101,24 +101,32 @@ class DebeziumConnect(_JavaPeer):
             *self._files,
         ]
 
-    def hand_over_position(self):
-        """Stops the connector and reads its offset, as docs/migrating.md says."""
-        with httpx.Client(base_url=f"{self.url}/connectors/peer", trust_env=False, timeout=60) as connect:
-            wait_until(lambda: connect.put("/stop").is_success)
-            wait_until(lambda: not connect.get("/status").json()["tasks"])
-            offset = connect.get("/offsets").json()["offsets"][0]["offset"]
-        return f"{offset['file']}:{offset['pos']}"
+    def position(self):
+        """The offset that it has stored."""
+        offsets = self._ask("GET", "offsets").json()["offsets"]
+        assert offsets, "none is stored yet"
+        return Position(offsets[0]["offset"]["file"], offsets[0]["offset"]["pos"])
+
+    def stop_connector(self):
+        wait_until(lambda: self._ask("PUT", "stop"))
+        wait_until(lambda: not self._ask("GET", "status").json()["tasks"])
+
+    def _ask(self, method, path):
+        reply = httpx.request(
+            method, f"{self.url}/connectors/peer/{path}", trust_env=False, verify=False, timeout=60
+        )
+        assert reply.is_success, reply.text
+        return reply
 
 
 class Maxwell(_JavaPeer):
-    """Follows one database. `options` are lines of its config.properties."""
+    """Follows one database, and reads the schemas of all. `options` are lines of its config.properties."""
 
     ready_text = "Binlog connected"
 
     def __init__(self, mysql, kafka, database, topic, options=(), quick_start=True):
         jdk, folder = ("jdk", OWN_MAXWELL) if OWN_MAXWELL else ("jdk-11", artifacts(*MAXWELL))
         super().__init__("maxwell", jdk, f"{folder}/*", quick_start)
-        self._mysql, self._state = mysql, f"maxwell_{secrets.token_hex(4)}"
         mysql.execute("""
             SET sql_log_bin = 0;
             CREATE USER IF NOT EXISTS maxwell@'%' IDENTIFIED BY 'maxwell';
@@ -129,9 +137,9 @@ class Maxwell(_JavaPeer):
             "port": mysql.port,
             "user": "maxwell",
             "password": "maxwell",
-            "schema_database": self._state,
-            "replica_server_id": 6379 + secrets.randbelow(1 << 20),
-            "filter": f"blacklist: /^(?!{database}$|{self._state}$|mysql$).*/.*",
+            "schema_database": f"maxwell_{self.port}",
+            "replica_server_id": self.port,
+            "filter": f"exclude: *.*, include: {database}.*",
             "producer": "kafka",
             "kafka.bootstrap.servers": f"{kafka.host}:{kafka.port}",
             "kafka_topic": topic,
@@ -145,7 +153,3 @@ class Maxwell(_JavaPeer):
             "--config",
             self.properties("config", self.options),
         ]
-
-    def close(self):
-        super().close()
-        self._mysql.execute(f"SET sql_log_bin = 0; DROP DATABASE IF EXISTS {self._state}")
