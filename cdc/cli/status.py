@@ -36,12 +36,8 @@ def command(as_json: bool) -> int:
         click.echo(msgspec.json.encode(report))
     else:
         _print(report, str(settings.http.listen))
-    problems = list(
-        filter(
-            None,
-            (report.binlog.problem, report.broker.problem, *(sink.problem for sink in report.broker.sinks)),
-        )
-    )
+    of_sinks = (sink.problem for sink in report.broker.sinks)
+    problems = [each for each in (report.binlog.problem, report.broker.problem, *of_sinks) if each]
     for problem in problems:
         click.echo(f"Error: {problem}", err=True)
     return 1 if problems else 0

@@ -32,7 +32,8 @@ def admit_first_start(pipeline: Pipeline, consumers: Sequence[ConsumerSpec]) -> 
         raise_first(logging_problems(pipeline, source))
         raise_first(table_problems(pipeline, source, started=()))
     connect(pipeline, "probe").close()
-    Sinks(pipeline).close()
+    with Sinks(pipeline) as sinks:
+        sinks.declare()
     for consumer in consumers:
         backends.probe(consumer, pipeline)
 

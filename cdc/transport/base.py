@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cdc.closing import Closing
 from cdc.config.declarations import Pipeline
-from cdc.errors import OutageError
+from cdc.errors import CdcError, OutageError
 from cdc.findings import Finding
 from cdc.record import Delivery, Headers, Record
 from cdc.transport.dead_letters import DeadLetterQueue
@@ -23,6 +23,11 @@ class TransportError(OutageError):
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(self.SERVER, message, hint)
+
+    @staticmethod
+    def of(error: CdcError) -> "TransportError":
+        """A running capture waits, whatever is wrong. Its next connection finds what is fatal."""
+        return error if isinstance(error, TransportError) else TransportError(error.message, error.hint)
 
 
 class RefusedError(TransportError):
@@ -100,6 +105,47 @@ class Publisher(ABC):
             self.publish(records)
         if not self.wait(self.sent, _CONFIRM_SECONDS):
             raise self.blockage() or TransportError(f"{self.name} confirms nothing.")
+
+
+class ImmediatePublisher(Publisher):
+    """Each record is confirmed, or the failure known, by the time that `publish` returns."""
+
+    def __init__(self, headers: Headers, on_confirmed: Callable[[int], None]) -> None:
+        self._headers, self._on_confirmed = headers, on_confirmed
+        self._confirmed = 0
+        self._failure: TransportError | None = None
+
+    @abstractmethod
+    def _store(self, records: Sequence[Record]) -> None:
+        """Raises `TransportError` unless all are stored."""
+
+    @property
+    def confirmed(self) -> int:
+        return self._confirmed
+
+    def publish(self, records: Sequence[Record]) -> int:
+        self.check()
+        self.sent += len(records)
+        try:
+            self._store(records)
+        except TransportError as failure:
+            self._failure = failure
+        else:
+            self._confirmed = self.sent
+            self._on_confirmed(self.sent)
+        return sum(len(record.body) for record in records)
+
+    def wait(self, number: int, timeout: float) -> bool:
+        if self._confirmed < number:
+            self.check()
+        return self._confirmed >= number
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def close(self) -> None:
+        """It holds nothing."""
 
 
 class Subscription(ABC):

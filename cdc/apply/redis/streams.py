@@ -12,7 +12,7 @@ from cdc.config.declarations import ListenerSpec
 from cdc.errors import CdcError
 from cdc.findings import Finding, advice, ok, problem
 from cdc.record import Destination, Headers, Record
-from cdc.transport.base import Publisher, RefusedError, TransportError, UndeliveredError
+from cdc.transport.base import ImmediatePublisher, Publisher, RefusedError, TransportError, UndeliveredError
 from cdc.transport.sinks import Sink
 
 _LARGEST_RECORD = 16 << 20
@@ -77,24 +77,14 @@ class StreamSink(Sink):
             )
 
 
-class _StreamPublisher(Publisher):
-    """Each record is confirmed, or the failure known, by the time that `publish` returns."""
-
+class _StreamPublisher(ImmediatePublisher):
     def __init__(
         self, name: str, client: RedisClient, headers: Headers, on_confirmed: Callable[[int], None]
     ) -> None:
-        self.name = name
-        self._client, self._headers, self._on_confirmed = client, headers, on_confirmed
-        self._confirmed = 0
-        self._failure: CdcError | None = None
+        super().__init__(headers, on_confirmed)
+        self.name, self._client = name, client
 
-    @property
-    def confirmed(self) -> int:
-        return self._confirmed
-
-    def publish(self, records: Sequence[Record]) -> int:
-        self.check()
-        self.sent += len(records)
+    def _store(self, records: Sequence[Record]) -> None:
         # By name, so that the records of listeners that share a stream stay in order.
         by_stream: defaultdict[str, list[Record]] = defaultdict(list)
         for record in records:
@@ -104,24 +94,7 @@ class _StreamPublisher(Publisher):
                 for start in range(0, len(some), _SCRIPT_RECORDS):
                     self._append(some[start : start + _SCRIPT_RECORDS])
         except CdcError as error:
-            is_ours = isinstance(error, TransportError)
-            self._failure = error if is_ours else TransportError(error.message, error.hint)
-            raise self._failure from None
-        self._confirmed = self.sent
-        self._on_confirmed(self.sent)
-        return sum(len(record.body) for record in records)
-
-    def wait(self, number: int, timeout: float) -> bool:
-        if self._confirmed < number:
-            self.check()
-        return self._confirmed >= number
-
-    def check(self) -> None:
-        if self._failure:
-            raise self._failure
-
-    def close(self) -> None:
-        """The connection is the sink's."""
+            raise TransportError.of(error) from None
 
     def _append(self, records: list[Record]) -> None:
         stream = records[0].destination

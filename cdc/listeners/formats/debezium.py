@@ -87,19 +87,22 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
     def key_header(name: str, row: Image) -> Headers:
         return ((name, encode(key_of(row)).decode()),)
 
-    def record(envelope: Envelope, record_id: str = "", headers: Headers = ()) -> Record:
-        key = jackson_json(key_of(envelope.after or envelope.before or {})) if has_key else routing_key
-        return Record(destination, encode(envelope), record_id, key, headers, partition)
+    def record_key(envelope: Envelope) -> str:
+        return jackson_json(key_of(envelope.after or envelope.before or {}))
+
+    def record(envelope: Envelope, headers: Headers) -> Record:
+        key = record_key(envelope) if has_key else routing_key
+        return Record(destination, encode(envelope), "", key, headers, partition)
 
     def deletion(envelope: Envelope, headers: Headers = ()) -> list[Record]:
-        deleted = record(envelope, "", headers)
+        deleted = record(envelope, headers)
         tombstone = replace(deleted, destination=as_text, body=_TOMBSTONE, is_tombstone=in_topic)
         return [deleted, *[tombstone] * tombstones]
 
     def key_change(envelope: Envelope, before: Image, after: Image) -> list[Record]:
         return [
             *deletion(replace(envelope, op="d", after=None), key_header("__debezium.newkey", after)),
-            record(replace(envelope, op="c", before=None), "", key_header("__debezium.oldkey", before)),
+            record(replace(envelope, op="c", before=None), key_header("__debezium.oldkey", before)),
         ]
 
     def send(event: Event, changes: list[RowChange]) -> list[Record]:
@@ -120,7 +123,10 @@ def debezium_sender(listener: ListenerSpec, schema: TableSchema) -> Sender:
             elif op == "d" and tombstones:
                 parts = deletion(envelope)
             else:
-                records.append(record(envelope, f"{ids}{number}/{name}/0"))
+                key = record_key(envelope) if has_key else routing_key
+                records.append(
+                    Record(destination, encode(envelope), f"{ids}{number}/{name}/0", key, (), partition)
+                )
                 continue
             records += [replace(part, id=f"{ids}{number}/{name}/{n}") for n, part in enumerate(parts)]
         return records

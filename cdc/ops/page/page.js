@@ -106,7 +106,7 @@ function showFlow(status, { listeners, consumers }) {
   listeners = [...listeners].sort((one, other) => place(one) - place(other));
   const tables = [...new Set(listeners.flatMap((listener) => listener.tables))];
   show("tables", tables.map((table) => node(table)));
-  show("listeners", listeners.map(({ name, exchange, sink }) => node(name, exchange || sink ? `to ${exchange || sink}` : "")));
+  show("listeners", listeners.map(({ name, exchange, sink, to = exchange || sink }) => node(name, to ? `to ${to}` : "")));
   show("queues", queues.map((queue) => queueNode(queue, status)));
   show("consumers", consumers.map((consumer) => consumerNode(consumer, status)));
   wires = [

@@ -71,9 +71,7 @@ class KafkaPublisher(Publisher):
         try:
             size = self._produce(records, batch)
         except CdcError as error:
-            self._fail(
-                error if isinstance(error, TransportError) else TransportError(error.message, error.hint)
-            )
+            self._fail(TransportError.of(error))
             raise
         self._acknowledge(batch)
         return size
@@ -95,7 +93,7 @@ class KafkaPublisher(Publisher):
         if self._silent_seconds() < _SILENCE_SECONDS:
             return None
         if refusal := self._clients.refusal():
-            return TransportError(refusal.message, refusal.hint)
+            return TransportError.of(refusal)
         return self._clients.silence(f"has confirmed nothing for {_SILENCE_SECONDS} s")
 
     def close(self) -> None:

@@ -70,8 +70,8 @@ class KafkaSink(Sink):
         if destination.name not in self._known:
             try:
                 self._known[destination.name] = self._topics.ensure(destination)
-            except ConfigError as refusal:  # it may be old news; the next connection will tell
-                raise TransportError(refusal.message, refusal.hint) from None
+            except ConfigError as refusal:
+                raise TransportError.of(refusal) from None
         return self._known[destination.name]
 
     def _of_topic(self, name: str, topic: Topic, listener: ListenerSpec) -> Iterator[Finding]:

@@ -12,10 +12,10 @@ from cdc.record import Headers, Record
 from cdc.state.store import Store
 from cdc.transport.base import (
     Backlog,
+    ImmediatePublisher,
     Locks,
     Publisher,
     RecordTooLargeError,
-    RefusedError,
     Topology,
     Transport,
     TransportError,
@@ -111,49 +111,27 @@ class Local(Transport, Locks, Topology):
         self.hub.purge(queue)
 
 
-class _LocalPublisher(Publisher):
-    """Each record is confirmed, or the failure known, by the time that `publish` returns."""
-
+class _LocalPublisher(ImmediatePublisher):
     name = "The local transport"
 
     def __init__(self, transport: Local, headers: Headers, on_confirmed: Callable[[int], None]) -> None:
-        self._transport, self._headers, self._on_confirmed = transport, headers, on_confirmed
-        self._confirmed = 0
-        self._failure: RefusedError | None = None
-
-    @property
-    def confirmed(self) -> int:
-        return self._confirmed
-
-    def publish(self, records: Sequence[Record]) -> int:
-        self.check()
-        transport, by_queue = self._transport, defaultdict[str, list[Record]](list)
-        self.sent += len(records)
-        for record in records:
-            by_queue[record.destination.name].append(record)
-        if (size := max(len(record.body) for record in records)) > (limit := transport.max_record_bytes):
-            self._failure = RecordTooLargeError(f"A record has {size} bytes; the limit is {limit}.", limit)
-        elif unknown := by_queue.keys() - {transport.dead_letter_queue} - self._queues(by_queue):
-            self._failure = UndeliveredError(f"No view or consumer reads `{min(unknown)}`.")
-        else:
-            for queue, some in by_queue.items():
-                self._deliver(queue, some)
-            self._confirmed = self.sent
-            self._on_confirmed(self.sent)
-        return sum(len(record.body) for record in records)
-
-    def wait(self, number: int, timeout: float) -> bool:
-        if self._confirmed < number:
-            self.check()
-        return self._confirmed >= number
+        super().__init__(headers, on_confirmed)
+        self._transport = transport
 
     def check(self) -> None:
         self._transport.check()
-        if self._failure:
-            raise self._failure
+        super().check()
 
-    def close(self) -> None:
-        """It holds nothing."""
+    def _store(self, records: Sequence[Record]) -> None:
+        transport, by_queue = self._transport, defaultdict[str, list[Record]](list)
+        for record in records:
+            by_queue[record.destination.name].append(record)
+        if (size := max(len(record.body) for record in records)) > (limit := transport.max_record_bytes):
+            raise RecordTooLargeError(f"A record has {size} bytes; the limit is {limit}.", limit)
+        if unknown := by_queue.keys() - {transport.dead_letter_queue} - self._queues(by_queue):
+            raise UndeliveredError(f"No view or consumer reads `{min(unknown)}`.")
+        for queue, some in by_queue.items():
+            self._deliver(queue, some)
 
     def _queues(self, wanted: Collection[str]) -> set[str]:
         hub = self._transport.hub
