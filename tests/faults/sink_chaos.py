@@ -28,7 +28,7 @@ WEIGHTS = {
     "restart_broker": 6, "crash_broker": 4, "restart_mysql": 1, "crash_mysql": 1,
 }  # fmt: skip
 KEYS = 50
-# A broker that has crashed can register again only once its session has expired.
+# A broker that restarts can register again only once its old session has expired.
 KAFKA_SETTINGS = ("broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=300")
 DURABLE_REDIS = ("--appendonly", "yes", "--appendfsync", "always")
 

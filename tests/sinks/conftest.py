@@ -15,4 +15,3 @@ def kafka(cluster, project):
     project.use(kafka=cluster.link)
     yield cluster
     cluster.link.thaw()
-    cluster.start()

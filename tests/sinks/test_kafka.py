@@ -13,8 +13,8 @@ from cdc.load import load_pipeline, load_settings
 from cdc.mysql.position import Position
 from cdc.record import Destination, Record
 from cdc.transport.sinks import Sinks
-from tests.faults.sink_chaos import KafkaChaos
-from tests.support.kafka import PASSWORD
+from tests.faults.sink_chaos import KAFKA_SETTINGS, KafkaChaos
+from tests.support.kafka import PASSWORD, Cluster
 from tests.support.waiting import wait_for_value, wait_until
 
 # The daemon with its promise broken: every record counts as confirmed as soon as it is sent.
@@ -245,7 +245,8 @@ def test_without_the_client_library_the_error_names_the_extra(project, mysql, ta
     )
 
 
-def test_chaos_loses_nothing_and_keeps_each_keys_order(project, mysql, kafka):
+def test_chaos_loses_nothing_and_keeps_each_keys_order(project, mysql, cleanup):
+    kafka = cleanup.enter_context(Cluster(*KAFKA_SETTINGS))  # which is quick to restart
     faults = [
         "kill_daemon",
         "cut_broker",
