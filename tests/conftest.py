@@ -46,7 +46,7 @@ SECTIONS = {
     "redis": ["redis_server"],
     "elasticsearch": ["opensearch"],
 }
-LONG_FILES_IN = {"apply", "broker", "demo", "edge", "faults", "freshness", "shop", "sinks", "upgrade"}
+LONG_FILES_IN = {"apply", "broker", "demo", "edge", "faults", "freshness", "plan", "shop", "sinks", "upgrade"}
 PROJECTS = pytest.StashKey[list]()
 
 

@@ -1,7 +1,9 @@
 """How a column's value becomes text: plainly, or as `{name:uuid}`, `{name:hex}` or `{name:lower}` asks."""
 
-from base64 import b64encode
+import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from uuid import UUID
 
 import msgspec
@@ -37,3 +39,15 @@ def as_uuid(value: Value) -> str:
 
 
 SPELLINGS: dict[str, Callable[[Value], str]] = {"uuid": as_uuid, "hex": as_hex, "lower": as_lower}
+
+
+def respelt(message: str, spelling: str) -> str:
+    """A message does not say its column's type. Binary comes as base64, so a number or a UUID is none."""
+    if spelling == "hex" and re.fullmatch("-?[0-9]{1,20}", message):
+        return as_hex(int(message))
+    if spelling != "lower":
+        with suppress(ValueError):
+            raw = b64decode(message, validate=True)
+            if spelling == "hex" or len(raw) == _UUID_BYTES:
+                return SPELLINGS[spelling](raw)
+    return SPELLINGS[spelling](message)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from cdc.binlog.table_schema import TableSchema, Value
 from cdc.config.declarations import ListenerSpec
@@ -12,6 +13,7 @@ from cdc.listeners.columns import NamedColumns, shown_schema, withholding
 from cdc.listeners.filters import build_filters, required_values
 from cdc.listeners.formats import FORMATS
 from cdc.listeners.formats.body import body_sender
+from cdc.listeners.partitioning import keyed
 from cdc.listeners.sender import CodedListener, Sender, partitioned
 from cdc.listeners.watch import Watch, watch_sender
 
@@ -44,16 +46,24 @@ def build_sender(columns: NamedColumns) -> Sender:
     listener = columns.listener
     if isinstance(listener, Watch):
         return watch_sender(listener, columns)
-    if listener.format is None:
-        return body_sender(listener.body or "", columns)
     schema = shown_schema(listener, columns.schema)
-    if isinstance(listener, CodedListener):
+    if listener.key_columns and schema.columns:
+        # Among those shown, so that a key gives no withheld value away.
+        shown = NamedColumns(listener, schema)
+        schema = replace(schema, primary_key=tuple(shown[name].name for name in listener.key_columns))
+    if listener.format is None:
+        sender = body_sender(listener.body or "", columns)
+    elif isinstance(listener, CodedListener):
         sender = listener.sender(schema)
     else:
         sender = FORMATS[listener.format](listener, schema)
-    if schema != columns.schema:
+    if listener.topic:
+        columns.used.update(schema.primary_key)
+        if listener.format in (None, "json", "coded"):  # the others have their own tool's keys
+            sender = keyed(sender, listener, schema)
+    if schema.columns != columns.schema.columns:
         sender = withholding(sender, schema)
-    if listener.partitions:
+    if listener.queue and listener.partitions:
         sender = partitioned(sender, listener.destination_queues, columns.key_names())
     return sender
 

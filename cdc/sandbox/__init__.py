@@ -5,6 +5,7 @@ with MySQL("mysql-8.4") as mysql, Redis() as redis:
 """
 
 from cdc.sandbox.elasticsearch import Elasticsearch
+from cdc.sandbox.kafka import Kafka
 from cdc.sandbox.mysql import FLAVORS, MySQL
 from cdc.sandbox.opensearch import OpenSearch
 from cdc.sandbox.packages import SandboxError
@@ -15,6 +16,7 @@ from cdc.sandbox.server import Server, free_port
 __all__ = [
     "FLAVORS",
     "Elasticsearch",
+    "Kafka",
     "MySQL",
     "OpenSearch",
     "RabbitMQ",

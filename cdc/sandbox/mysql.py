@@ -18,7 +18,7 @@ FLAVORS = ("mysql-5.7", "mysql-8.0", "mysql-8.4", "mysql-9", MARIADB)
 ACCOUNTS = """\
 SET sql_log_bin = 0;
 CREATE USER IF NOT EXISTS cdc@'%' IDENTIFIED BY 'cdc';
-GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc@'%';
+GRANT SELECT, SHOW VIEW, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO cdc@'%';
 """
 # A data directory works only with the values that it was initialised with.
 INITIALISATION_OPTIONS = ("--lower-case-table-names", "--innodb-page-size")

@@ -117,7 +117,6 @@ def test_entries_and_flat_messages_equal_those_of_real_canal(project, mysql_flav
     assert {each for each in found if each[0] not in OWN_IN_ENTRIES} == {
         *((("column", name, "value"), *both) for name, *both in VALUES),
         *((("column", name, "sqlType"), *both) for name, *both in TYPES_OF_NULL),
-        *((("ROWDATA", part, "eventType"), "ALTER", "RENAME") for part in ("header", "storeValue")),
         (("ROWDATA", "header", "tableName"), "four", "three"),
     }
 
@@ -131,7 +130,4 @@ def test_entries_and_flat_messages_equal_those_of_real_canal(project, mysql_flav
         *((("data", name), *both) for name, *both in VALUES),
         *((("sqlType", name), *both) for name, *both in TYPES_OF_NULL),
         (("table",), "four", "three"),
-        (("type",), "ALTER", "RENAME"),
-        (("pkNames",), "a", "b"),
-        (("pkNames",), "b", "a"),
     }

@@ -171,12 +171,10 @@ class _Query:
             if shape == "rows":
                 body += f" ORDER BY 1, 2{' LIMIT 2' * self._chance(0.2)}"
             else:
+                totals = "COUNT(*) AS n, SUM(x) AS x, MAX(y) AS y"
                 listed = {"set": "x", "list": "y", "collection": "CONCAT(x, '-', y), x"}
                 order = " ORDER BY y" * (shape == "list")
-                body = (
-                    "SELECT "
-                    f"{listed.get(shape, 'COUNT(*) AS n, SUM(x) AS x, MAX(y) AS y')} FROM ({body}) whole{order}"
-                )
+                body = f"SELECT {listed.get(shape, totals)} FROM ({body}) whole{order}"
         ctes = f"WITH {'RECURSIVE ' * any('UNION' in each for each in self._ctes)}{', '.join(self._ctes)} "
         return View(ctes * bool(self._ctes) + body, names, shape)
 

@@ -84,7 +84,7 @@ def test_the_cdc_account_has_only_the_documented_grants(new_mysql):
     mysql = new_mysql()  # other tests add grants on the shared server
     with mysql.connect(user="cdc", password="cdc") as connection, connection.cursor() as cursor:
         cursor.execute("SHOW GRANTS")
-        grant = "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO `cdc`@`%`"
+        grant = "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT, SHOW VIEW ON *.* TO `cdc`@`%`"
         assert cursor.fetchall() == ((grant,),)
 
 

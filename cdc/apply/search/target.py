@@ -181,7 +181,8 @@ class SearchTarget(Target):
         for index, added in lacking.items():
             self.forget()
             try:
-                index.add_fields(added)
+                with self._editing_meta():
+                    index.add_fields(added)
             except RequestRefusedError as refusal:
                 now = Index.find(self.client, self.spec, index.name)
                 if now and now.fields == index.fields:  # else another writer has mapped one meanwhile
