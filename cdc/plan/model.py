@@ -31,6 +31,13 @@ class KeySource(NamedTuple):
     qualifiers: tuple[str, ...] = ()  # of each column, for a join
 
 
+class ShardUse(NamedTuple):
+    key: tuple[Column, ...] = ()  # the columns of a shard that hold the view's key, if it has them
+    is_unique: bool = False  # a key has at most one row in a shard, and without it the query has none
+    alias: str | None = None  # None unless one subquery could stand for several shards
+    columns: tuple[str, ...] = ()  # that such a subquery must select
+
+
 class Doubt(NamedTuple):
     """What cannot be followed, or is a mistake. The text follows the view's name."""
 
@@ -53,10 +60,7 @@ class Plan:
     declared_columns: dict[tuple[TablePattern, str], Column] = field(default_factory=dict)  # in lower case
     sql_views: list[TablePattern] = field(default_factory=list)
     absent: list[TablePattern] = field(default_factory=list)
-    shard_key: tuple[Column, ...] | None = None  # the columns of a shard that hold the key
-    shard_alias: str | None = None  # None unless one subquery could stand for several shards
-    shard_columns: tuple[str, ...] = ()
-    is_unique_in_shard: bool = False  # a key has at most one row there, and without it the query has none
+    shards: ShardUse = field(default_factory=ShardUse)
     tables: dict[TablePattern, Table | None] = field(default_factory=dict)  # all that it was made from
 
     @cached_property

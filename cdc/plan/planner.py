@@ -10,12 +10,13 @@ from cdc.config.sql_text import found_in
 from cdc.config.views import Join, ViewSpec
 from cdc.mysql.database import quote_name
 from cdc.plan.cascades import cascades_into, goes_by_parent, routes_after
-from cdc.plan.catalog import ANY_DATABASE, ANY_TABLE, SHARD, Catalog, Column, Table, in_shard
+from cdc.plan.catalog import ANY_DATABASE, SHARD, Catalog, Column, Table, in_shard
 from cdc.plan.clock import DEFAULT_PERIOD_SECONDS, NOW, Deadline, as_deadline, needs_only_the_date
 from cdc.plan.key_sources import key_sources
 from cdc.plan.model import Doubt, KeySource, Plan, Trigger
 from cdc.plan.occurrences import Analysis, Block, Occurrence, UnreadableQueryError
 from cdc.plan.routes import Context, Hop, Route, Way, contexts, full_pass
+from cdc.plan.shards import shard_use
 from cdc.plan.sql import CLOCK_CALL, with_any_shard
 
 _VOLATILE = (
@@ -146,9 +147,8 @@ class _Planner:
         is_accepted = self._is_by_hand or self._spec.refresh_every
         doubts = self.plan.doubts if is_accepted else self.plan.refusals
         fix = _DECLARE.replace("Name", "Or name") if first_fix else _DECLARE
-        if (
-            doubt := Doubt(text, first_fix if is_accepted else f"{first_fix} {fix}".strip(), True)
-        ) not in doubts:
+        doubt = Doubt(text, first_fix if is_accepted else f"{first_fix} {fix}".strip(), is_about_sql=True)
+        if doubt not in doubts:
             doubts.append(doubt)
 
     def _columns(self, name: TablePattern, wanted: Sequence[str]) -> tuple[Column, ...] | None:
@@ -200,7 +200,7 @@ class _Planner:
                 self._clocks += re.findall(r"'([A-Z_]{3,})'", comparison.moment.sql())
         if self._parameters:
             self._add_key_sources(analysis, routes)
-        self._note_shard([(each, own) for each, own in routes.items() if each.name == SHARD], analysis)
+        self.plan.shards = shard_use(self._sql, analysis, routes, self.plan.key_sources)
 
     def _routes(self, occurrence: Occurrence, alternatives: list[Context]) -> list[Route]:
         found = [context.routes(occurrence, self._parameters) for context in alternatives]
@@ -316,25 +316,6 @@ class _Planner:
         if (doubt := Doubt(text, fix, True)) not in self.plan.refusals:
             self.plan.refusals.append(doubt)
 
-    def _note_shard(self, uses: list[tuple[Occurrence, list[Route]]], analysis: Analysis) -> None:
-        if not uses:
-            return
-        (occurrence, routes), *others = uses
-        plan, table = self.plan, occurrence.table
-        if not others and len(routes) == 1 and routes[0].way is Way.KEYS and routes[0].sources:
-            plan.shard_key = routes[0].sources
-        elif sources := [each for each in plan.key_sources if each.table == SHARD and not each.joined]:
-            plan.shard_key = sources[0].columns if len(plan.key_sources) == 1 and others else None
-        key = {column.name.lower() for column in plan.shard_key or ()}
-        branch, *more = analysis.result.branches
-        is_needed = occurrence.block is branch.block and not (more or branch.always_has_a_row)
-        plan.is_unique_in_shard = is_needed and bool(table.primary_key) and table.primary_key <= key
-        if self._sql.count(ANY_DATABASE) == self._sql.count(ANY_TABLE) == 1:
-            plan.shard_alias = occurrence.alias
-            plan.shard_columns = tuple(each.name for each in table.columns.values() if not each.is_invisible)
-            if not occurrence.is_under_star:
-                plan.shard_columns = tuple(table.columns[each].name for each in sorted(occurrence.read))
-
     def _add_declared_feeds(self, analysis: Analysis | None) -> None:
         spec, plan = self._spec, self.plan
         read = {each.name: each for each in analysis.occurrences} if analysis else {}
@@ -398,8 +379,8 @@ class _Planner:
         merged: dict[object, Trigger] = {}
         for each in plan.triggers:
             known = merged.setdefault(place := (each.table, each.route, each.operations), each)
-            is_whole = known.columns is None or each.columns is None
-            merged[place] = known._replace(columns=None if is_whole else known.columns | each.columns)  # type: ignore[operator]
+            both = None if known.columns is None or each.columns is None else known.columns | each.columns
+            merged[place] = known._replace(columns=both)
         plan.triggers = list(merged.values())
         plan.deadlines = _distinct(plan.deadlines)
         plan.is_daily = bool(self._clocks) and needs_only_the_date(self._clocks)

@@ -21,6 +21,14 @@ def keys_called(http_target):
     return [request.query["key"] for request in http_target.requests]
 
 
+def test_a_binary_key_is_spelt_as_the_url_asks(broker, http_target, start):
+    start("/members/{id:uuid}")
+    broker.publish("q", "D4+tW9nLRp+hZXCGdyiVDg==", "7C9E6679-7425-40DE-944B-E07FC1F90AE7")
+    assert [request.target for request in http_target.wait_for(2)] == [
+        "/members/0f8fad5b-d9cb-469f-a165-70867728950e", "/members/7c9e6679-7425-40de-944b-e07fc1f90ae7",
+    ]  # fmt: skip
+
+
 def test_keys_stay_data_in_the_path(project, broker, http_target, start):
     keys = 'method = "PURGE"\nheaders = { X-Token = "t" }'
     daemon = start("/purge/{id}.html", keys, credentials="ann:p@ss/#@")

@@ -33,14 +33,13 @@ class Run:
         self.schema = Schema(self.random, database, server.flavor)
         for statement in self.schema.statements:
             self.rows(statement)
-        for table in self.schema.tables * 14:
-            self.attempt(self.schema.insert(table))
-        self.views = {}
+        self.fill_up()
+        self.views, self.seen = {}, {}
         while len(self.views) < VIEWS:
             view = self.schema.view()
             with suppress(pymysql.Error):  # not every server takes every form
-                server.execute(view.for_key(view.keys[0]))
-                self.views[f"v{len(self.views)}"] = view
+                if any(server.execute(view.for_key(key)) for key in view.keys[:8]):
+                    self.views[f"v{len(self.views)}"] = view
         declared = {name: self._declaration(name, view) for name, view in self.views.items()}
         project.listeners(tomli_w.dumps({"view": declared}))
         self.counts.clear()
@@ -73,6 +72,14 @@ class Run:
             self.history.append(sql)
             self.counts[kind] += 1
 
+    def fill_up(self):
+        """Cascades soon empty the tables, and then no query has rows."""
+        for table in self.schema.tables:
+            for _ in range(40):
+                if self.rows(f"SELECT COUNT(*) AS n FROM {table.name}")[0]["n"] > 4 + 4 * table.is_link:
+                    break
+                self.attempt(self.schema.insert(table))
+
     def change(self, statements):
         if is_one_transaction := self.random.random() < 0.3:
             self.client.begin()
@@ -101,8 +108,10 @@ class Run:
                 daemon.signal(signal.SIGSTOP)
                 self.change(15)
                 daemon.signal(signal.SIGCONT)
+            elif kind < 0.5:
+                self.fill_up()
             else:
-                self.change(4)
+                self.change(3)
         daemon.stop()
 
     def compare(self):
@@ -128,6 +137,8 @@ class Run:
                 if (expected := self.expected(view, key)) != unknown or stored is not None:
                     assert stored == expected, f"key {key} of {about}"
                     self.counts["entries"] += 1
+                self.counts["changed entries"] += self.seen.get((name, key), expected) != expected
+                self.seen[name, key] = expected
 
     def expected(self, view: View, key):
         rows = self.rows(view.for_key(key))
@@ -150,6 +161,6 @@ class Run:
 def test_every_entry_equals_its_query(schema_on, project, cache, search, index, flavor, number):
     with closing(Run(project, *schema_on(flavor), cache, search, index, f"{SEED} {number} {flavor}")) as run:
         run.play()
-        assert run.counts["entries"] > ROUNDS * VIEWS
+        assert run.counts["changed entries"] > ROUNDS
         print(f"\n{flavor}: {dict(run.counts)}")
     assert json.loads(project.cdc("dead", "list", "--json").stdout or "[]") == []

@@ -159,7 +159,7 @@ class ShardedQuery(ViewQuery):
     def read(self, page: KeyPage) -> list[QueryResult]:
         parts: list[QueryResult] = []
         rest, plan = page.keys, self.plan
-        if self.spec.holds_one_row and plan.is_unique_in_shard:
+        if self.spec.holds_one_row and plan.shards.is_unique:
             hinted: defaultdict[TablePattern | None, list[str]] = defaultdict(list)
             for key in rest:
                 hinted[self.hints.of(key)].append(key)
@@ -178,7 +178,7 @@ class ShardedQuery(ViewQuery):
         return [QueryResult.merged(parts or [empty])._replace(asked=page.keys)]
 
     def _grouped(self, keys: dict[str, str], shards: Shards) -> dict[Shards, dict[str, str]]:
-        if len(shards) == 1 or not (columns := self.plan.shard_key):
+        if len(shards) == 1 or not (columns := self.plan.shards.key):
             return {shards: keys}
         found = self.located(KeySource(SHARD, columns), list(keys), shards)
         groups: defaultdict[Shards, dict[str, str]] = defaultdict(dict)
@@ -189,7 +189,7 @@ class ShardedQuery(ViewQuery):
         return groups
 
     def _read_in(self, shards: Shards, keys: dict[str, str]) -> Iterator[QueryResult]:
-        page, as_one = KeyPage(list(keys)), len(shards) > 1 and self.plan.shard_alias is not None
+        page, as_one = KeyPage(list(keys)), len(shards) > 1 and self.plan.shards.alias is not None
         binders = (
             [partial(self._in_union, shards, page.keys)]
             if as_one
@@ -202,13 +202,13 @@ class ShardedQuery(ViewQuery):
 
     def _in_union(self, shards: Shards, keys: list[str], sql: str) -> str:
         plan = self.plan
-        columns = ", ".join(map(quote_name, plan.shard_columns)) or "1"
-        key = [quote_name(column.name) for column in plan.shard_key or ()]
+        columns = ", ".join(map(quote_name, plan.shards.columns)) or "1"
+        key = [quote_name(column.name) for column in plan.shards.key]
         condition = self.own_key.among(key, keys) if key else "TRUE"
         rows = (
             f"SELECT {columns} FROM {quote_name(it.database, it.table)} WHERE {condition}" for it in shards
         )
-        alias = "" if plan.shard_alias else " cdc_shards"
+        alias = "" if plan.shards.alias else " cdc_shards"
         return sql.replace(quote_name(ANY_DATABASE, ANY_TABLE), f"({' UNION ALL '.join(rows)}){alias}")
 
 
