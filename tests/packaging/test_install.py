@@ -19,7 +19,8 @@ from tests.support.project import REPOSITORY
 from tests.support.shop import reset_shop_schema
 
 PYPROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
-DEPENDENCIES = PYPROJECT["project"]["dependencies"] + PYPROJECT["project"]["optional-dependencies"]["sandbox"]
+EXTRAS = PYPROJECT["project"]["optional-dependencies"]
+DEPENDENCIES = PYPROJECT["project"]["dependencies"] + EXTRAS["kafka"] + EXTRAS["sandbox"]
 
 
 def run(*command, cwd=None):
