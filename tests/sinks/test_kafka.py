@@ -246,7 +246,7 @@ def test_without_the_client_library_the_error_names_the_extra(project, mysql, ta
 
 
 def test_chaos_loses_nothing_and_keeps_each_keys_order(project, mysql, cleanup):
-    kafka = cleanup.enter_context(Cluster(*KAFKA_SETTINGS))  # which is quick to restart
+    kafka = cleanup.enter_context(Cluster(*KAFKA_SETTINGS))  # its own, as it is restarted
     faults = [
         "kill_daemon",
         "cut_broker",
