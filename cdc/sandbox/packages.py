@@ -25,6 +25,7 @@ PACKAGES = {
     "opensearch-3": ["opensearch=3", "openjdk=21"],
     "jdk": ["openjdk=21"],
     "jdk-8": ["openjdk=8"],
+    "jdk-11": ["openjdk=11"],  # the Maxwell on Maven Central needs Nashorn
     "maven": ["maven", "openjdk=21"],
 }
 

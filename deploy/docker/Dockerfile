@@ -2,7 +2,7 @@
 FROM python:3.11-slim-bookworm AS build
 COPY . /source
 RUN python -m venv /opt/cdc \
- && /opt/cdc/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source
+ && /opt/cdc/bin/pip install --no-cache-dir --constraint /source/requirements.lock '/source[kafka]'
 
 FROM python:3.11-slim-bookworm
 RUN useradd --system --uid 999 cdc && install -d -o cdc /var/lib/cdc

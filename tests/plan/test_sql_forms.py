@@ -17,9 +17,12 @@ VALUES = {
     f"f.title NOT IN (SELECT a.name FROM {ACTORS})": "actor.name",
     "(SELECT COUNT(*) FROM shop.stock FORCE INDEX (PRIMARY) STRAIGHT_JOIN shop.store ON store.id = store_id"
     " WHERE film_id = f.id && city <> '')": "store.city",
-    "(SELECT SUM(copies) FROM shop.stock JOIN shop.film_actor USING (film_id) WHERE film_id = f.id)": "stock.copies",
-    "(SELECT COUNT(*) FROM shop.film_category NATURAL JOIN shop.film_actor WHERE film_id = f.id)": "film_actor.film_id",
-    "(SELECT MAX(x.n) FROM LATERAL (SELECT copies AS n FROM shop.stock WHERE film_id = f.id) x)": "stock.copies",
+    "(SELECT SUM(copies) FROM shop.stock JOIN shop.film_actor USING (film_id)"
+    " WHERE film_id = f.id)": "stock.copies",
+    "(SELECT COUNT(*) FROM shop.film_category NATURAL JOIN shop.film_actor"
+    " WHERE film_id = f.id)": "film_actor.film_id",
+    "(SELECT MAX(x.n) FROM LATERAL (SELECT copies AS n FROM shop.stock"
+    " WHERE film_id = f.id) x)": "stock.copies",
     "(SELECT COUNT(*) FROM JSON_TABLE(f.notes, '$[*]' COLUMNS (n INT PATH '$')) j)": "film.notes",
     "f.notes->>'$.a'": "film.notes",
     "JSON_VALUE(f.notes, '$.a')": "film.notes",

@@ -10,7 +10,7 @@ import httpx
 
 from cdc.mysql.position import Position
 from cdc.sandbox.maven import QUICK_START, artifacts
-from cdc.sandbox.packages import PACKAGES, install
+from cdc.sandbox.packages import install
 from cdc.sandbox.server import Server
 from tests.support.debezium import ACCOUNT, jars
 from tests.support.waiting import wait_until
@@ -21,7 +21,6 @@ _MYSQL_CONNECTOR = re.compile(r"debezium-(?!connector-(?!mysql|binlog|common))|a
 # The newest that Maven Central has. Its own Kafka client is too old for Kafka 4.
 MAXWELL = ("com.zendesk:maxwell:1.22.6", "org.apache.kafka:kafka-clients:3.9.1")
 MAXWELL_MYSQL = "mysql-5.7"  # that release does not know the statements and character sets of later ones
-PACKAGES.setdefault("jdk-11", ["openjdk=11"])  # and it needs Nashorn
 OWN_MAXWELL = os.environ.get("MAXWELL_JARS")  # the lib/ of another release, to run in its place
 
 
