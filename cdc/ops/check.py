@@ -274,7 +274,7 @@ def _cascades(pipeline: Pipeline, source: Source) -> Iterator[Finding]:
             actions = {"DELETE": key.on_delete, "UPDATE": key.on_update}
             cascading = " ".join(f"ON {event} {action}" for event, action in actions.items() if action)
             yield advice(
-                f"The foreign key {key.name} of {name} has {cascading}. The binlog does not show the rows "
+                f"The foreign key `{key.name}` of {name} has {cascading}. The binlog does not show the rows "
                 f"that a change to {key.parent} cascades to, so no listener hears.",
                 f"Have the application change the rows of {name.table} itself first. Or use a view.",
             )

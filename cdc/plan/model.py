@@ -54,6 +54,7 @@ class Plan:
     period_seconds: float | None = None  # of a pass, for what only time can tell
     is_daily: bool = False  # a pass when the date changes
     refusals: list[Doubt] = field(default_factory=list)
+    mistakes: list[Doubt] = field(default_factory=list)  # that do not keep a running view from working
     doubts: list[Doubt] = field(default_factory=list)  # accepted, as the declaration speaks for them
     # For each table, the columns whose definitions bear on the view. None is all, new ones too.
     columns: dict[TablePattern, set[str] | None] = field(default_factory=dict)

@@ -151,7 +151,9 @@ class _Planner:
         if doubt not in doubts:
             doubts.append(doubt)
 
-    def _columns(self, name: TablePattern, wanted: Sequence[str]) -> tuple[Column, ...] | None:
+    def _columns(
+        self, name: TablePattern, wanted: Sequence[str], is_needed: bool = True
+    ) -> tuple[Column, ...] | None:
         """That the declaration names."""
         if not (table := self._table(name)):
             self.plan.absent.append(name)
@@ -159,7 +161,9 @@ class _Planner:
         missing = [each for each in wanted if each.lower() not in table.columns]
         for each in missing:
             nearest = suggestion(each, (column.name for column in table.columns.values()))
-            self.plan.refusals.append(Doubt(f"names `{each}`, which {table.name} lacks.", nearest))
+            (self.plan.refusals if is_needed else self.plan.mistakes).append(
+                Doubt(f"names `{each}`, which {table.name} lacks.", nearest)
+            )
         found = {(name, it.lower()): table.columns[it.lower()] for it in wanted if it not in missing}
         self.plan.declared_columns |= found
         return None if missing else tuple(found.values())
@@ -322,7 +326,7 @@ class _Planner:
 
         def watch(name: TablePattern, route: Route, changed: tuple[str, ...], why: str) -> None:
             table, name = self._table(name), self._spelt(name)
-            self._columns(name, changed)
+            self._columns(name, changed, is_needed=False)
             columns = {each.lower() for each in (*changed, *(column.name for column in route.sources))}
             for trigger in plan.triggers if name in read else ():
                 columns |= (trigger.columns or set()) if trigger.table == name else set()

@@ -54,7 +54,7 @@ def reload(daemon, outcome="reloaded"):
 @pytest.mark.parametrize(
     ("table", "column", "is_down"), [("item", "id", False), ("item", "stamp", True), ("kind", "code", False)]
 )
-def test_a_view_that_loses_a_column_is_passed_over_and_repaired(
+def test_a_view_that_loses_a_column_holds_up_nothing_and_is_repaired(
     project, mysql, database, numbers, redis_server, cache, table, column, is_down
 ):
     def price():
@@ -68,8 +68,6 @@ def test_a_view_that_loses_a_column_is_passed_over_and_repaired(
     capture = None if is_down else project.start("--only", "capture")
     mysql.execute(f"ALTER TABLE {database}.{table} RENAME COLUMN {column} TO other")
     capture = capture or project.start("--only", "capture")
-    capture.wait_for_log(GAP)
-    assert "the view `prices`" in capture.log
     mysql.execute(f"USE {database}; UPDATE item SET price = 11; UPDATE kind SET id = 7")
     numbers.assert_each_arrives_once()
     reload(capture)

@@ -10,7 +10,7 @@ from tests.faults.numbers import Numbers
 from tests.support.project import REPOSITORY
 from tests.support.waiting import wait_for_value
 
-READER = "SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
+READER = "SELECT, SHOW VIEW, REPLICATION SLAVE, REPLICATION CLIENT ON *.*"
 STATE = "CREATE, SELECT, INSERT, DELETE ON cdc.*"
 RETENTION = "EXECUTE ON PROCEDURE mysql.rds_show_configuration"  # in test_managed_mysql.py
 REPLICATION = "REPLICATION SLAVE, REPLICATION CLIENT ON *.*"

@@ -133,7 +133,7 @@ def test_mistakes_in_the_template_or_the_declaration_are_named(shop):
     declaration = shop.path / "listeners/product-page.toml"
     shipped = declaration.read_text()
     for file, expected in {
-        "../pages/{id}/index.html": "a name with its key and an extension",
+        "../pages/{id}/index.html": "needs each part of its key in `file`",
         "../pages/{id}": "a name with its key and an extension",
         "product-page/{id}.html": "among its pages",
         "../cdc.toml/{id}.html": "cannot make files",

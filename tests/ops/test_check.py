@@ -145,7 +145,7 @@ def test_tables_columns_queries_and_cascades(project, broker, redis_server, mysq
     found.names("ok", "`later` is optional")
     found.names("advice", "`owner`", "ON DELETE CASCADE")
     found.names("advice", f"ALTER TABLE `{db}`.`child` ADD INDEX (`kind`);")
-    found.names("advice", f"`slow` reads {db}.parent, but hears of no change")
+    found.names("advice", f"`slow` is read whole after some deletes in {db}.parent")
 
 
 def test_broker_objects_are_judged_as_they_are(pipeline, broker, database):

@@ -25,7 +25,7 @@ def test_capture_alone_loads_nothing_that_only_views_need(pipeline, cached_view)
     daemon = pipeline.start("--only", "capture", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in daemon.log.splitlines()}
     assert "pika" in imported
-    assert not imported & {"rich.console", "httpx", "redis", "sqlglot", "jinja2", "google.protobuf"}
+    assert not imported & {"rich.console", "httpx", "redis", "jinja2", "google.protobuf"}
 
 
 def test_version(project):

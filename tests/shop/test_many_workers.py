@@ -49,7 +49,7 @@ def test_views_converge_with_no_repair(shop):
     chance = random.Random(SEED)
     # A restart refills a view that follows the clock, and that would hide a lost update.
     ads = shop.path / "listeners/ads.toml"
-    ads.write_text(ads.read_text().replace("refresh_at", "# refresh_at"))
+    ads.write_text(ads.read_text().replace("NOW()", "'2030-01-01'"))
     # So would a restart that finds the index empty. No edit touches this product.
     shop.add_sku(shop.add_product(id="9", is_marketable="1"), id="1")
     shop.start("--only", "capture")

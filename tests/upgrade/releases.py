@@ -3,32 +3,20 @@
 import subprocess
 import sys
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from tests.support.project import REPOSITORY
 
-
-class Release(NamedTuple):
-    commit: str
-    backfilled: tuple = ()  # the kinds of target that the changelog says an upgrade backfills once
-
-
 RELEASES = [
-    # Format 1 everywhere.
-    Release("1489f7aa9d1e9fb9a423a410ec8ebb83355f940a", backfilled=("redis", "folder")),
-    # Claims, and Redis marks of format 2.
-    Release("43eaabf7b842f86a3b14077ef8669bd9c51fd646"),
+    "1489f7aa9d1e9fb9a423a410ec8ebb83355f940a",  # format 1 everywhere
+    "43eaabf7b842f86a3b14077ef8669bd9c51fd646",  # claims, and Redis marks of format 2
 ]
 
 
 class ReleasedCode:
-    def __init__(self, release, folder):
-        self.backfilled = release.backfilled
-        archive = subprocess.run(
-            ["git", "archive", release.commit, "cdc"], cwd=REPOSITORY, capture_output=True
-        )
+    def __init__(self, commit, folder):
+        archive = subprocess.run(["git", "archive", commit, "cdc"], cwd=REPOSITORY, capture_output=True)
         assert archive.returncode == 0, (
-            f"The released commit {release.commit} cannot be read: {archive.stderr.decode().strip()}\n"
+            f"The released commit {commit} cannot be read: {archive.stderr.decode().strip()}\n"
             "These tests need a clone with its whole history. In a shallow one, run `git fetch --unshallow`."
         )
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)

@@ -84,10 +84,7 @@ def test_a_whole_pipeline_goes_on_with_no_manual_step(release, library, project,
         ("delete", fine(3, "0.75"), None),
     ]
     assert library.bills() == list(map(repr, changes))
-    expected = {
-        target: library.books() | ({} if target in release.backfilled else {5: "Lady Susan by Austen"})
-        for target in ("redis", "index", "folder")
-    }
+    expected = {target: library.books() for target in ("redis", "index", "folder")}
     refused = expected["index"].pop(6)
     wait_for_value(library.entries, expected)
 

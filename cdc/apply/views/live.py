@@ -127,7 +127,7 @@ class LiveView:
             return False
         if not self._is_probed:
             with suppress(AbsentTableError):  # a restore may be under way, so the table is waited for
-                self.view.probe()
+                self.view.probe(is_new=False)
             self._is_probed = True
         subscription = self._subscription(session)
         with suppress(MissingTableError):

@@ -73,12 +73,12 @@ class View(Closing):
                 return isinstance(error, MissingTableError)
         return False
 
-    def probe(self) -> None:
+    def probe(self, *, is_new: bool = True) -> None:
         """Have the servers judge the declaration. Changes nothing."""
-        for problem in self.problems():
+        for problem in self.problems(is_new=is_new):
             raise problem
 
-    def problems(self) -> Iterator[ConfigError]:
+    def problems(self, *, is_new: bool = True) -> Iterator[ConfigError]:
         """All that can be told apart. Raises if a server is away."""
         spec, query = self.spec, self.query
         yield from _attempt(self._refuse_sharing)
@@ -87,8 +87,9 @@ class View(Closing):
         fields: list[str] = []
         yield from (rejection := list(_attempt(lambda: fields.extend(query.field_names()))))
         # What the server does not take, cdc need not be able to read.
-        refusals = [each for each in query.draft_plan().refusals if not (rejection and each.is_about_sql)]
-        yield from (spec.error(each.text, each.fix) for each in refusals)
+        plan = query.draft_plan()
+        refusals = [each for each in plan.refusals if not (rejection and each.is_about_sql)]
+        yield from (spec.error(each.text, each.fix) for each in refusals + plan.mistakes * is_new)
         if not (rejection or refusals):
             yield from _attempt(self._try_statements)
         if not rejection:
