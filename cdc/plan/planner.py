@@ -70,6 +70,7 @@ class _Planner:
         # A released view has `table` and `key`, and vouches that `join` has all else.
         self._is_by_hand = bool(spec.table and (spec.key or not spec.parameters))
         self._is_opaque = False  # it may read any column of the tables that it declares
+        self._fields_of: dict[tuple[TablePattern, Route], dict[str, str]] = {}
         analysis = self._analysis()
         self._note_volatile(self._sql)
         self._add_declared_key()
@@ -192,6 +193,7 @@ class _Planner:
                 self._watch_whole(each.name, set())
                 continue
             fields = self._fields(each, analysis, contexts_of(each.block))
+            self._fields_of |= {(each.name, route): fields for route in own}
             is_whole = each.is_under_star and each.read >= each.table.columns.keys()
             why = f"the query reads it as `{each.alias}`" if each.alias else "the query reads it"
             self._watch(each.name, each.table, own, None if is_whole else each.read, why, fields)
@@ -332,8 +334,13 @@ class _Planner:
                 columns |= (trigger.columns or set()) if trigger.table == name else set()
             is_known = not self._is_opaque and (name in read or changed)
             if table and table.engine:
-                self._watch(name, table, [route], columns if is_known else None, why)
+                fields = self._fields_of.get((name, route))
+                self._watch(name, table, [route], columns if is_known else None, why, fields)
 
+        for name in filter(None, [self._own_table, *(join.table for join in spec.join)] if analysis else ()):
+            if not self._table(name):
+                text = f"names {name}, which does not exist, or which the account may not see."
+                plan.mistakes.append(Doubt(text, "Correct the name, or grant SELECT on the table."))
         declared = next((each for each in plan.key_sources[:1] if not each.joined), None)
         if self._own_table and not self._table(self._own_table):
             plan.absent.append(self._own_table)

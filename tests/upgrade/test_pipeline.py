@@ -68,7 +68,6 @@ def test_a_whole_pipeline_goes_on_with_no_manual_step(release, library, project,
     assert sorted(letter["source"] for letter in letters) == ["billing", "billing", "index"]
     assert list(library.documents("notice")) == [1]
     library.execute_unlogged("UPDATE book SET title = 'Backfilled' WHERE id = 5")
-    library.execute_unlogged("UPDATE book SET year = '1805' WHERE id = 6")
     library.execute("INSERT INTO loan VALUES (4); INSERT INTO book VALUES (8, 'Villette', 2, '1853')")
 
     daemon = project.start()
@@ -88,11 +87,12 @@ def test_a_whole_pipeline_goes_on_with_no_manual_step(release, library, project,
     refused = expected["index"].pop(6)
     wait_for_value(library.entries, expected)
 
-    listed = library.dead_letters()
-    assert [{field: new[field] for field in old} for old, new in zip(letters, listed, strict=True)] == letters
+    listed = {each["id"]: each for each in library.dead_letters()}
+    assert [{field: listed[old["id"]][field] for field in old} for old in letters] == letters
+    library.execute_unlogged("UPDATE book SET year = '1805' WHERE id = 6")
     first_fine = next(letter["id"] for letter in letters if letter["source"] == "billing")
     assert project.cdc("dead", "drop", first_fine).stdout.endswith("Dropped 1.\n")
-    assert project.cdc("dead", "retry").stdout == "Retried 2.\n"
+    assert project.cdc("dead", "retry").stdout == "Retried 3.\n"  # the backfill met the sixth book too
     wait_for_value(library.bills, list(map(repr, [*changes, ("insert", None, fine(2, "2.00"))])))
     expected["index"][6] = refused
     wait_for_value(library.entries, expected)
