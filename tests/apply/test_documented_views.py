@@ -12,7 +12,8 @@ def test_each_example_does_what_its_page_says(catalogue, project, broker, cache,
     shop = catalogue(2500)  # a brand has more than one page of products
     shop.execute("UPDATE product SET added = '2020-01-02 08:00:00'")
     pages = "".join(
-        (REPOSITORY / "docs" / name).read_text() for name in ("views.md", "dependencies.md", "search.md")
+        (REPOSITORY / "docs" / name).read_text()
+        for name in ("views.md", "consumers.md", "dependencies.md", "search.md")
     )
     examples = "\n".join(re.findall(r"(?s)```toml\n(.*?)```", pages))
     examples = examples.replace('index = "', f'index = "{index}_')

@@ -1,6 +1,7 @@
 """The manual's pages, and the code blocks in them."""
 
 import re
+import shlex
 from textwrap import dedent
 
 from tests.support.project import REPOSITORY
@@ -16,3 +17,8 @@ def blocks(page):
 
 def prose(page):
     return _BLOCK.sub("", page.read_text())
+
+
+def commands(text):
+    """The lines of an `sh` block, each as its words."""
+    return [shlex.split(line, comments=True) for line in text.splitlines()]

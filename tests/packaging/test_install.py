@@ -1,13 +1,8 @@
 """The package works once installed, away from the checkout. No test here uses the network."""
 
-import shutil
-import subprocess
 import sys
-import sysconfig
 import tomllib
-import venv
 from importlib.metadata import metadata, packages_distributions
-from pathlib import Path
 
 import grimp
 import pytest
@@ -15,26 +10,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from tests.packaging.installing import install, run, wheel_from_sdist
 from tests.support.project import REPOSITORY
 from tests.support.shop import reset_shop_schema
 
 PYPROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
 EXTRAS = PYPROJECT["project"]["optional-dependencies"]
 DEPENDENCIES = PYPROJECT["project"]["dependencies"] + EXTRAS["kafka"] + EXTRAS["sandbox"]
-
-
-def run(*command, cwd=None):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def wheel_from_sdist(folder):
-    run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", folder, cwd=REPOSITORY)
-    shutil.unpack_archive(next(folder.glob("*.tar.gz")), folder / "sdist")
-    source = next((folder / "sdist").iterdir())
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=source)
-    return next(folder.glob("*.whl"))
 
 
 def git_url(folder):
@@ -44,18 +26,6 @@ def git_url(folder):
     run(*git, f"--work-tree={REPOSITORY}", "add", "--all", cwd=folder)
     run(*git, "commit", "--no-verify", "--message=Snapshot", cwd=folder)
     return f"git+file://{folder}"
-
-
-def install(source, environment):
-    venv.create(environment, symlinks=True)
-    # Lends this environment's libraries. Its editable cdc, being a .pth file itself, does not come along.
-    site_packages = Path(sysconfig.get_path("purelib", vars={"base": environment}))
-    (site_packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
-    run(environment / "bin/python", "-m", "pip", "install", *offline, source)
-    imported = run(environment / "bin/python", "-c", "import cdc; print(cdc.__file__)", cwd=environment)
-    assert imported.startswith(str(environment))
-    return environment / "bin/cdc"
 
 
 def contents(folder, *patterns):
