@@ -231,8 +231,8 @@ class History:
         return UnreadableEventError(
             f"The columns that {name} had here are not known: {cause}.",
             f"Its rows can be read from {readable_from} on. Give that to --from-position; for the daemon, "
-            f"run `cdc position set {readable_from}`, which skips what lies between, then "
-            "`cdc verify --repair`. With binlog_row_metadata=FULL, new events name their own columns.",
+            f"run `cdc position set {readable_from}`, which skips what lies between and "
+            "backfills the views. With binlog_row_metadata=FULL, new events name their own columns.",
         )
 
 

@@ -62,7 +62,7 @@ class Store(ABC):
             raise DamagedStateError(
                 f"{self.describe(name)} is damaged: {error}.",
                 "Restore it from a backup. Or start again with `cdc position set FILE:POS` (or `now`), "
-                "then run `cdc verify --repair`.",
+                "which backfills the views.",
             ) from None
 
     def is_whole(self, name: str) -> bool:

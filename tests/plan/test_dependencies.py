@@ -1,5 +1,8 @@
 """Views that a declaration alone would let go stale, and what each kind of change costs."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
 import pytest
 
 from cdc.apply.views.lookups import PassNeededError
@@ -153,15 +156,45 @@ def test_a_cascade_takes_its_documents_and_keys_along(rentals_on, search, index,
     assert document(search, index, 2) is None
 
 
-def test_a_pass_waits_for_a_write_that_was_read_before_the_cascade(rentals, broker):
-    """Else it would find nothing to remove, and the late write would stay for good."""
+def gated_reviews(rentals):
+    """A view whose query reads its row, and then waits for a lock."""
     rentals.sql("""CREATE TABLE review (id INT PRIMARY KEY, film_id INT,
                                         FOREIGN KEY (film_id) REFERENCES film (id) ON DELETE CASCADE)""")
+    gate = "GET_LOCK('shop.gate', 60) + RELEASE_LOCK('shop.gate')"
+    rentals.declare(review=by_hand("review", f"SELECT {gate} AS passed FROM shop.review WHERE id = :id"))
+
+
+@contextmanager
+def cascade_during_a_read(rentals, start_reading):
+    with closing(rentals.mysql.connect()) as holder:
+        holder.query(rentals.named("DO GET_LOCK('shop.gate', 60)"))
+        rentals.sql("INSERT INTO review VALUES (1, 3)")
+        started = start_reading()
+        waiting = (
+            "SELECT 1 FROM information_schema.processlist WHERE state = 'User lock' AND info LIKE '%shop.%'"
+        )
+        wait_until(lambda: rentals.sql(waiting))
+        rentals.sql("DELETE FROM film WHERE id = 3")
+        yield started
+
+
+def test_a_pass_waits_for_a_write_that_was_read_before_the_cascade(rentals, broker):
+    """Else it would find nothing to remove, and the late write would stay for good."""
+    gated_reviews(rentals)
     rentals.project.use(rabbitmq=broker)
-    rentals.start(review=row("SELECT 1 AS one FROM shop.review WHERE id = :id AND SLEEP(1) = 0"))
-    rentals.sql("INSERT INTO review VALUES (1, 3)")
-    wait_until(lambda: rentals.sql("SELECT 1 FROM information_schema.processlist WHERE state = 'User sleep'"))
-    rentals.change("DELETE FROM film WHERE id = 3")
+    daemon = rentals.start()
+    with cascade_during_a_read(rentals, lambda: None):
+        assert not daemon.get("/wait?timeout=1s").is_success
+    rentals.wait()
+    assert rentals.entry("review:1") is None
+
+
+def test_a_sync_removes_what_it_read_before_a_cascade(rentals):
+    gated_reviews(rentals)
+    with ThreadPoolExecutor() as pool:
+        with cascade_during_a_read(rentals, lambda: pool.submit(rentals.cdc, "sync", "review")) as sync:
+            assert not sync.done()
+        sync.result()
     assert rentals.entry("review:1") is None
 
 

@@ -45,7 +45,9 @@ def backfill(
         for page, done in in_lanes(view, paced(view, pages, rate), View.backfill):
             after = after if page.resume is None else page.resume
             yield Step(page, *done, after)
-    if (remove_extras and not is_empty) or target.on_demand:
+    # A daemon that looks in the target for a cascade's rows cannot see those that this pass has yet to write.
+    may_be_late = view.query.plan.looks_in_target
+    if (remove_extras and (may_be_late or not is_empty)) or target.on_demand:
         for page, done in in_lanes(view, unwalked_keys(view, view.stored_keys(), rate), _remove):
             yield Step(page, *done, after)
     if remove_extras:
