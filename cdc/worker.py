@@ -16,6 +16,7 @@ from cdc.logs import log
 
 T = TypeVar("T")
 State = Literal["starting", "working", "waiting", "failed", "standby"]
+CAPTURE = "capture"  # the name of its worker
 
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.2, 4
 _REMINDER_SECONDS = 60
@@ -26,6 +27,7 @@ class Problem(NamedTuple):
     time: float
     message: str
     hint: str | None
+    is_outage: bool
 
 
 current_worker: "ContextVar[Worker | None]" = ContextVar("worker", default=None)
@@ -62,6 +64,9 @@ class Worker:
         self._thread: threading.Thread | None = None
         self.state: State = "starting"
         self.waiting_for: str | None = None
+        self.hint: str | None = None  # how to end the last wait
+        self.lacks_table = False  # a view reads one that does not exist
+        self.backfill: tuple[int, int | None] | None = None  # a view's keys done, and about how many it has
         self.failure: WorkerFailedError | None = None  # while that is its state
         self.last_beat = time.monotonic()
         self.problems: deque[Problem] = deque(maxlen=10)
@@ -122,7 +127,7 @@ class Worker:
             self.note(outage)
             say = log.error if state == "failed" else log.warning
             say(state, job=self.name, reason=outage.message, hint=outage.hint, exc_info=outage.__cause__)
-        self.state, self.waiting_for = state, outage.message
+        self.state, self.waiting_for, self.hint = state, outage.message, outage.hint
 
     def report(self, error: CdcError, **details: object) -> None:
         """Record an error that the worker outlives."""
@@ -131,7 +136,7 @@ class Worker:
 
     def note(self, error: CdcError) -> None:
         """List it among the last errors that `cdc status` shows."""
-        self.problems.append(Problem(time.time(), error.message, error.hint))
+        self.problems.append(Problem(time.time(), error.message, error.hint, isinstance(error, OutageError)))
 
     @contextmanager
     def containing_faults(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ from cdc.record import Delivery
 from cdc.stages import reach
 from cdc.transport.base import Subscription, Transport, TransportError
 from cdc.transport.choice import connect
-from cdc.transport.dead_letters import DeadLetter
+from cdc.transport.dead_letters import DEAD_LETTER_FIX, DeadLetter
 from cdc.worker import Backoff, Worker
 
 T = TypeVar("T")
@@ -44,9 +44,7 @@ class Outlet:
                 publisher.publish_and_wait([letter.as_record(pipeline) for letter in letters])
             metrics.DEAD_LETTERS.labels(self.consumer).inc(len(letters))
             problem = f"Dead-lettered {len(letters)}. The first: {letters[0].summary}"
-            self._worker.report(
-                CdcError(problem, "See `cdc dead list`; fix the cause; then `cdc dead retry`.")
-            )
+            self._worker.report(CdcError(problem, DEAD_LETTER_FIX))
 
 
 class Batch:

@@ -40,9 +40,7 @@ from cdc.transport.base import RecordTooLargeError, RefusedError, TransportError
 from cdc.transport.choice import Transports
 from cdc.transport.local.hub import hub_of
 from cdc.transport.sinks import Sinks
-from cdc.worker import Periodic, Worker
-
-CAPTURE = "capture"
+from cdc.worker import CAPTURE, Periodic, Worker
 
 _READ_SECONDS = 0.25
 _SAVE_SECONDS = 0.2
@@ -181,6 +179,7 @@ class _Attempt:
         capture = self._capture
         if capture.careful_until:
             self._reader.before_each_transaction = self._settle
+            self._window.is_retrying = self._is_retrying
         try:
             self._reader.flush()
             self._ledger.open(self._control)
@@ -213,6 +212,10 @@ class _Attempt:
             self._ledger.mark(progress.place)
             sent, snapshot = self._window.publisher.sent, self._snapshots.progress
             self._checkpointer.mark(sent, progress, snapshot, self._reader.transactions)
+
+    def _is_retrying(self) -> bool:
+        refused = self._capture.careful_until
+        return bool(refused and self._checkpointer.confirmed().position < refused)
 
     def _settle(self) -> None:
         self._reader.flush()

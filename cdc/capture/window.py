@@ -34,6 +34,7 @@ class PublishWindow:
     ) -> None:
         self.publisher = sinks.publisher(transport, headers, self._on_confirmed)
         self.before_sending: Callable[[], None] = lambda: None  # raises to forbid it
+        self.is_retrying: Callable[[], bool] = lambda: False  # what was refused has yet to be confirmed
         self._transport, self._sinks, self._worker, self._server = transport, sinks, worker, server
         self._in_flight: deque[_InFlight] = deque()
         self._sizes: deque[int] = deque()  # of the batches that were in flight at the last look
@@ -61,6 +62,8 @@ class PublishWindow:
         self.publisher.check()
         if blockage := self.publisher.blockage():
             self._worker.waiting(blockage)
+        elif self.is_retrying():
+            self._worker.beat()
         else:
             self._worker.working()
         if self._worker.stopping.is_set():

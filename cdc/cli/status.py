@@ -7,24 +7,25 @@ from cdc.cli.options import config_option, current_settings
 from cdc.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from cdc.ops.status.report import Report
+    from cdc.ops.status.report import Output, Report
 
 _UNKNOWN = "unknown"
-_DEAD_KEYS_SHOWN = 5
+_NAMES_SHOWN = 5
+_COLOURS = {"ok": "green", "warning": "yellow", "critical": "red"}
 
 
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @config_option
 def command(as_json: bool) -> int:
-    """Show lag, views, queues and last errors.
+    """Show what is wrong, and how far everything has got.
 
     Works with the daemon up or down. Exits 1 if MySQL, or a server that listeners send to, does not answer.
 
     \b
     Examples:
       cdc status
-      cdc status --json | jq .binlog.lag_seconds
+      cdc status --json | jq .verdict.level
     """
     import msgspec
 
@@ -44,11 +45,14 @@ def command(as_json: bool) -> int:
 
 
 def _print(report: "Report", address: str) -> None:
-    binlog, broker = report.binlog, report.broker
+    binlog, broker, verdict, capture = report.binlog, report.broker, report.verdict, report.capture
+    assert verdict and capture
     lag = _UNKNOWN if binlog.lag_bytes is None else f"{binlog.lag_seconds:,.1f} s, {binlog.lag_bytes:,} bytes"
     _table(
         ("Pipeline", report.name),
         ("Daemon", _daemon(report, address)),
+        ("Verdict", click.style(f"{verdict.level.upper()}: {verdict.text}", _COLOURS[verdict.level])),
+        ("Capture", f"{capture.state}. {capture.detail}" if capture.level == "ok" else capture.state),
         ("Position", binlog.position or (_UNKNOWN if binlog.problem else "none: it has never run")),
         ("Binlog end", binlog.end or _UNKNOWN),
         ("Lag", lag),
@@ -58,24 +62,21 @@ def _print(report: "Report", address: str) -> None:
             for each in broker.sinks
         ),
     )
-    views = [
+    for problem in report.problems:
+        subject = f"{_some(problem.parts)}: " if problem.parts else ""
+        click.echo(f"\n- {subject}{printable(problem.message)}\n  Fix: {printable(problem.fix)}")
+    dead_keys = {view.name: view.dead_keys for view in report.views}
+    outputs = [
         (
-            view.name,
-            view.state,
-            _UNKNOWN if view.behind_seconds is None else f"{view.behind_seconds:,.1f} s",
-            view.position or "",
-            ", ".join(map(printable, view.dead_keys[:_DEAD_KEYS_SHOWN]))
-            + ", …" * bool(view.dead_keys[_DEAD_KEYS_SHOWN:]),
+            each.name,
+            each.state,
+            each.kind,
+            _behind(each),
+            _remarks(each, dead_keys.get(each.name, ()) if each.kind == "view" else ()),
         )
-        for view in report.views
+        for each in report.outputs
     ]
-    _section(("View", "State", "Behind", "Position", "Dead keys"), views)
-    if report.daemon:
-        parts = [
-            (part.name, part.state, f"{part.in_hand:,}", part.waiting_for or "")
-            for part in report.daemon.parts
-        ]
-        _section(("Part", "State", "Unacknowledged", ""), parts)
+    _section(("Name", "State", "Kind", "Behind", ""), outputs)
     queues = [
         (each.name, "not declared yet", "")
         if each.messages is None
@@ -85,17 +86,38 @@ def _print(report: "Report", address: str) -> None:
     _section(("Queue", "Waiting", "Consumers"), queues)
     errors = []
     for error in report.errors:
-        errors.append((f"{error.time:%Y-%m-%d %H:%M:%S}", error.part, printable(error.message)))
+        when = f"{error.time:%Y-%m-%d %H:%M:%S} {'ongoing' if error.is_ongoing else 'past'}"
+        errors.append((when, _some(error.parts or [error.part], 2), printable(error.message)))
         errors += [("", "", f"Fix: {printable(error.hint)}")] if error.hint else []
     _section(("Last errors (UTC)", "Part", ""), errors)
 
 
 def _daemon(report: "Report", address: str) -> str:
-    if not (daemon := report.daemon):
-        elsewhere = "; another process is capturing" if report.binlog.capturing else ""
-        return f"not running at {address}{elsewhere}"
-    refused = "; its last reload was refused" if daemon.reload_failed else ""
-    return f"{'ready' if daemon.ready else 'not ready'} at http://{address}/{refused}"
+    if not report.daemon:
+        return f"not running at {address}"
+    is_ready = report.daemon.ready and report.binlog.capturing is not False
+    return f"{'ready' if is_ready else 'not ready'} at http://{address}/"
+
+
+def _behind(output: "Output") -> str:
+    figures = [] if output.behind_seconds is None else [f"{output.behind_seconds:,.1f} s"]
+    if output.waiting or (output.waiting == 0 and not figures):
+        figures.append(f"{output.waiting:,} waiting")
+    return ", ".join(figures) or _UNKNOWN
+
+
+def _remarks(output: "Output", dead_keys: Sequence[str]) -> str:
+    remarks = [printable(output.detail)] if output.detail and output.level == "ok" else []
+    if backfill := output.backfill:
+        total = f" of about {backfill.keys_estimated:,}" if backfill.keys_estimated else ""
+        remarks.append(f"{backfill.keys_done:,}{total} keys done.")
+    if dead_keys:
+        remarks.append(f"Dead keys: {_some(dead_keys)}")
+    return " ".join(remarks)
+
+
+def _some(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:
+    return ", ".join(map(printable, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def _section(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from cdc import backends
-from cdc.capture.service import CAPTURE, Capture
+from cdc.capture.service import Capture
 from cdc.config.declarations import ConsumerSpec, Pipeline
 from cdc.config.model import suggestion
 from cdc.config.settings import Settings
@@ -28,7 +28,7 @@ from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.monitor import Monitor
 from cdc.ops.systemd import Systemd
 from cdc.transport.choice import Transports
-from cdc.worker import Worker
+from cdc.worker import CAPTURE, Worker
 
 _WATCH_SECONDS = 0.5
 _CAPTURE_STOP_SECONDS = 10
@@ -79,6 +79,8 @@ class Daemon:
                 self._reload_wanted.set()
             if workers := self._monitor.workers:
                 self._systemd.watch(workers)
+            if self._capture and self._capture.worker.state == "working":
+                self._monitor.history.sample()
             self._errors.collect([self._worker, *workers])
 
     def _stop(self) -> None:

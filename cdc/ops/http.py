@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -20,10 +20,8 @@ from cdc.config.model import as_seconds
 from cdc.errors import CdcError, UsageError
 from cdc.freshness.board import Board
 from cdc.freshness.observer import Observer
-from cdc.listeners.planned import planned
-from cdc.mysql.database import Database
+from cdc.ops.status.descriptions import Descriptions
 from cdc.ops.status.monitor import CONTENT_TYPE, Monitor, are_ready, exposition
-from cdc.ops.status.report import layout
 
 if TYPE_CHECKING:
     from cdc.apply.views.wait import Waiter
@@ -40,6 +38,9 @@ _PAGE_FILES = {
     "/": ("index.html", falcon.MEDIA_HTML),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", falcon.MEDIA_JS),
+    "/dom.js": ("dom.js", falcon.MEDIA_JS),
+    "/text.js": ("text.js", falcon.MEDIA_JS),
+    "/rows.js": ("rows.js", falcon.MEDIA_JS),
 }
 
 
@@ -62,8 +63,16 @@ class HttpPort:
     def serve(self, pipeline: Pipeline) -> None:
         """Answer for this pipeline from now on. If that fails, the one before it stays."""
         app: App = falcon.App()
-        own = _OwnRoutes(self._monitor)
-        for path in ("healthz", "readyz", "metrics", "status.json", "layout.json"):
+        own = _OwnRoutes(self._monitor, pipeline)
+        for path in (
+            "healthz",
+            "readyz",
+            "metrics",
+            "status.json",
+            "layout.json",
+            "history.json",
+            "details.json",
+        ):
             app.add_route(f"/{path}", own, suffix=path.removesuffix(".json"))
         for path in _PAGE_FILES:
             app.add_route(path, own, suffix="page")
@@ -190,8 +199,9 @@ def _timeout_in(request: falcon.Request) -> float:
 
 
 class _OwnRoutes:
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: Monitor, pipeline: Pipeline) -> None:
+        self._monitor, self._pipeline = monitor, pipeline
+        self._descriptions = Descriptions(pipeline)
 
     def on_get_healthz(self, request: falcon.Request, response: falcon.Response) -> None:
         response.media = {"alive": True}
@@ -212,12 +222,19 @@ class _OwnRoutes:
         response.data = msgspec.json.encode(self._monitor.report())
 
     def on_get_layout(self, request: falcon.Request, response: falcon.Response) -> None:
-        pipeline = self._monitor.pipeline
-        with suppress(CdcError), Database(pipeline.settings.mysql) as database:
-            pipeline = planned(pipeline, database)
-        response.media = layout(pipeline)
+        response.media = self._descriptions.layout()
+
+    def on_get_history(self, request: falcon.Request, response: falcon.Response) -> None:
+        response.media = list(self._monitor.history.samples)
+
+    def on_get_details(self, request: falcon.Request, response: falcon.Response) -> None:
+        name = request.get_param("name", required=True)
+        count = self._monitor.report().broker.dead_letters
+        letters = self._monitor.dead_letters.of(name, self._pipeline, count)
+        response.data = msgspec.json.encode({"plan": self._descriptions.plan(name), "dead": letters})
 
     def on_get_page(self, request: falcon.Request, response: falcon.Response) -> None:
         name, response.content_type = _PAGE_FILES[request.path]
         response.data = files("cdc.ops").joinpath("page", name).read_bytes()
         response.set_header("Content-Security-Policy", "default-src 'self'; img-src data:")
+        response.set_header("Cache-Control", "no-cache")  # after an upgrade, the scripts must match

@@ -4,7 +4,6 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -13,6 +12,9 @@ from cdc.errors import CdcError, NewerFormatError
 from cdc.record import Delivery, Destination, Record
 
 FORMAT = 1
+DEAD_LETTER_FIX = (
+    "See `cdc dead list`; fix the cause; then `cdc dead retry`. Or give up with `cdc dead drop ID`."
+)
 _LOGGED_KEY_CHARACTERS = 200
 
 
@@ -20,7 +22,7 @@ def dead_letter_queue(pipeline: str) -> str:
     return f"cdc.{pipeline}.dead"
 
 
-class DeadLetter(msgspec.Struct, kw_only=True, dict=True):
+class DeadLetter(msgspec.Struct, kw_only=True):
     """From a consumer it holds the message and its queue; from capture, the change's position and key."""
 
     format: int = FORMAT
@@ -37,29 +39,31 @@ class DeadLetter(msgspec.Struct, kw_only=True, dict=True):
     gtid: str | None = None
     table: str | None = None
     key: dict[str, Any] | None = None
+    safe_reason: str | None = None  # for a message: its reason, with nothing quoted from it
 
     @classmethod
     def of(cls, delivery: Delivery, source: str, reason: str, summary: str | None = None) -> "DeadLetter":
         """For a message, whose body may be a row. A `reason` that may quote it needs a `summary`."""
-        letter = cls(
+        return cls(
             source=source,
             reason=reason,
             message_id=delivery.id,
             queue=delivery.queue,
             body=delivery.body,
             content_type=delivery.content_type,
+            safe_reason=summary or reason,
         )
-        letter.summary = summary or reason
-        return letter
 
     @classmethod
     def of_unreadable(cls, delivery: Delivery, source: str, problem: str, error: Exception) -> "DeadLetter":
         """A decoder's error may quote the body, so its text is kept out of logs."""
         return cls.of(delivery, source, f"{problem}: {error}", f"{problem}: {type(error).__name__}")
 
-    @cached_property
+    @property
     def summary(self) -> str:
         """What logs and status may show. The body of a letter that `of` did not make is a view's key."""
+        if self.safe_reason is not None:
+            return self.safe_reason
         key = self.body.decode(errors="backslashreplace")[:_LOGGED_KEY_CHARACTERS]
         return f"key {key!r}: {self.reason}" if self.queue else self.reason
 

@@ -1,4 +1,5 @@
 import json
+import signal
 import time
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -38,17 +39,24 @@ def test_lag_and_queues_with_the_daemon_up_and_down(pipeline, mysql, database, b
         "cdc_part_state capture working": 1,
     }
     wait_until(lambda: scrape(daemon).items() >= expected.items())
-    table = [" ".join(line.split()) for line in pipeline.cdc("status").stdout.splitlines()]
-    assert {
+    lines = {
+        "Verdict WARNING: 1 listener needs attention",
+        "- t: Nothing reads `q`.",
         f"Daemon ready at {daemon.url}/",
         f"Position {mysql.position()}",
         "Lag 0.0 s, 0 bytes",
         "q 2 0",
-    } <= set(table)
+    }
+
+    def missing_lines():
+        return lines - {" ".join(line.split()) for line in pipeline.cdc("status").stdout.splitlines()}
+
+    wait_for_value(missing_lines, set())
 
     assert daemon.stop() == 0
     report = status(pipeline)
     assert (report["daemon"], report["binlog"]["capturing"], lag(report)) == (None, False, (0, 0))
+    assert report["verdict"] == {"level": "critical", "text": "Nothing is capturing"}
     start, began = mysql.position(), time.time()
     mysql.execute(f"INSERT INTO {database}.t VALUES (3, 'c')")
     committed = time.time()
@@ -91,6 +99,7 @@ def test_scrapes_go_on_through_outages_and_errors_outlive_the_daemon(
     report = wait_until(lambda: (found := daemon.get("/status.json").json())["binlog"]["problem"] and found)
     assert report["binlog"]["problem"] == "MySQL is slow to answer."
     assert report["binlog"]["position"] and lag(report) == (None, None)
+    assert report["verdict"] == {"level": "critical", "text": "Capture is held up"}
 
     daemon.kill()
     to_mysql.thaw()
@@ -98,3 +107,34 @@ def test_scrapes_go_on_through_outages_and_errors_outlive_the_daemon(
     assert any("RabbitMQ at" in error["message"] for error in status(pipeline)["errors"])
     pipeline.listeners("[broken", "broken")
     assert "broken.toml is not valid TOML" in pipeline.cdc("status").stdout
+
+
+def test_capture_is_never_ready_while_a_message_stays_unroutable(pipeline, mysql, database, broker):
+    pipeline.listeners(f'[listener.t]\ntable = "{database}.t"\nexchange = "x"\nbody = "{{id}}"')
+    daemon = pipeline.start()
+    mysql.execute(f"INSERT INTO {database}.t VALUES (1, 'a')")
+    wait_until(lambda: scrape(daemon)["cdc_retries_total capture"] >= 3)
+    # The log has every change of state, where probes would have to be lucky.
+    assert '"resumed"' not in daemon.log and not daemon.is_ready()
+
+    pipeline.listeners(f'[listener.t]\ntable = "{database}.t"\nexchange = "x"\nqueues = "q"\nbody = "{{id}}"')
+    daemon.signal(signal.SIGHUP)
+    daemon.wait_until_ready()
+    assert broker.take("q")[0].text == "1"
+
+
+def test_the_page_lists_a_brokers_dead_letters_without_their_bodies(project, broker, mysql, http_target):
+    project.listeners(f'[consumer.purge]\nqueues = "q"\nurl = "{http_target.url}/{{key}}"')
+    daemon = project.start()
+    broker.publish("q", b"secret" * 1000)
+
+    def listed():
+        return daemon.get("/details.json?name=purge").json()["dead"]["newest"]
+
+    (letter,) = wait_until(listed)
+    assert letter["summary"] == "not a key: it has 6000 bytes, and the limit is 4096"
+    assert "secret" not in daemon.get("/details.json?name=purge").text
+    wait_for_value(lambda: daemon.get("/status.json").json()["verdict"]["text"], "1 consumer needs attention")
+    wait_until(lambda: "Dropped 1." in project.cdc("dead", "drop", "--all").stdout)
+    wait_for_value(lambda: daemon.get("/status.json").json()["verdict"]["level"], "ok")
+    assert listed() == []

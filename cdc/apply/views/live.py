@@ -130,9 +130,13 @@ class LiveView:
                 self.view.probe()
             self._is_probed = True
         subscription = self._subscription(session)
-        with suppress(MissingTableError):
-            if not self._moment and self.view.query.known_plan.reads_clock:
+        try:
+            plan = self.view.query.known_plan
+            if not self._moment and plan.reads_clock:
                 self._start_the_clock()
+            self.worker.lacks_table = bool(plan.absent) and self.view.is_idle()
+        except MissingTableError:
+            self.worker.lacks_table = True
         if self._must_look:
             self._look(session, subscription)
         try:

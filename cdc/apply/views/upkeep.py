@@ -110,13 +110,16 @@ class Upkeep:
             if self._begun_id != memo.backfill_id:
                 log.info("filling", view=name, reasons=[memo.backfill.reason])
                 self._begun_id, self._done_up_to, self._counts = memo.backfill_id, None, Counter()
+                view.worker.backfill = None
             for step in backfill(view, remove_extras=removes_extras, after=self._done_up_to):
                 self.note_write(view.target)
                 on_step(step.rejected)
                 self._done_up_to = step.resume_after
                 self._counts += step.counts
                 metrics.KEYS.labels(name).inc(step.page.size)
-        self._done_id = memo.backfill_id
+                done, total = view.worker.backfill or (0, view.query.keys.estimated_count())
+                view.worker.backfill = done + step.page.size, total
+        self._done_id, view.worker.backfill = memo.backfill_id, None
         metrics.BACKFILLS.labels(name).inc()
         counts = {fate: self._counts[fate] for fate in FATES}
         if counts["foreign"]:

@@ -1,170 +1,177 @@
-// Names and errors can hold row data, so everything is put on the page as text, never as markup.
+// Asks the daemon, and shows what it says. The verdict and the problems are the daemon's own.
+
+import { byId, element, show } from "./dom.js";
+import { CHART_SECONDS, keyOf, row, toneOf } from "./rows.js";
+import { count, counted, duration, moment, prose, rate, size, some } from "./text.js";
 
 const REFRESH_MS = 2000;
 const ANSWER_MS = 8000;
-const SLOW_SECONDS = 30;
-const LONG_QUEUE = 10000;
-const TONES = { working: "good", standby: "", starting: "warn", waiting: "bad", failed: "bad" };
+const SLOW_ANSWER_MS = 60000; // for what needs the catalog, or the dead letters
+const LAYOUT_MS = 60000;
+const RATE_SECONDS = 60;
+const PROBLEMS_SHOWN = 4;
 
-const byId = (id) => document.getElementById(id);
-const count = (number) => (number == null ? "–" : Math.round(number).toLocaleString("en"));
-const shown = new Map();
-let earlier = null;
-let wires = [];
+let status = null; // the last that came
+let isLost = false;
+let layout = { descriptions: {}, subject: null, askedAt: 0, isPending: false };
+let earlierLags = [];
+let readings = []; // the counters of the last minute
+let charts = new Map();
+const opened = new Map(); // the details of each open row
 
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
+const secondsOf = (report) => Date.parse(report.time) / 1000;
 
-// What has not changed is left alone, so that text stays selected while it is being copied.
-function show(id, children) {
-  const markup = children.map((child) => child.outerHTML).join("");
-  if (shown.get(id) !== markup) byId(id).replaceChildren(...children);
-  shown.set(id, markup);
-}
-
-function duration(seconds) {
-  if (seconds == null) return "–";
-  if (seconds < 90) return `${seconds.toFixed(1)} s`;
-  if (seconds < 5400) return `${Math.round(seconds / 60)} min`;
-  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
-}
-
-function size(bytes) {
-  const power = Math.min(Math.floor(Math.log10(bytes || 1) / 3), 3);
-  return `${(bytes / 1000 ** power).toFixed(power && 1)} ${["bytes", "kB", "MB", "GB"][power]}`;
-}
-
-function perSecond(status, total) {
-  if (earlier?.daemon.started !== status.daemon.started) return null;
-  const seconds = (Date.parse(status.time) - Date.parse(earlier.time)) / 1000;
-  return (total(status.daemon) - total(earlier.daemon)) / seconds;
-}
-
-function showState(text, tone) {
-  Object.assign(byId("state"), { textContent: text, className: `badge ${tone}` });
-  document.title = `${byId("name").textContent}: ${text}`;
-}
-
-function showHeader({ name, time, daemon, binlog, broker }) {
-  const waiting = daemon.parts.filter((part) => TONES[part.state] === "bad");
-  byId("name").textContent = name;
-  const uptime = duration((Date.parse(time) - Date.parse(daemon.started)) / 1000);
-  byId("about").textContent = `${binlog.position ?? "no position yet"} · up ${uptime} · version ${daemon.version}`;
-  if (daemon.ready) showState("ready", "good");
-  else if (waiting.length) showState(waiting.some((part) => part.state === "failed") ? "failed" : "waiting", "bad");
-  else showState(daemon.parts.some((part) => part.state === "starting") ? "starting" : "standby", "warn");
-  const alerts = new Set([...waiting.map((part) => part.waiting_for), binlog.problem, broker.problem]);
-  if (daemon.reload_failed) alerts.add("The last reload was refused, so the old listeners are still running.");
-  show("alerts", [...alerts].filter(Boolean).map((text) => element("div", "alert bad", text)));
-}
-
-function showFigures(status) {
-  const { daemon, binlog, broker } = status;
-  const figure = (label, value, detail, tone = "") =>
-    element("div", `card ${tone}`, element("div", "label", label), element("div", "value", value), element("div", "detail", detail));
-  const unfinished = [...broker.queues.map((queue) => queue.messages), ...daemon.parts.map((part) => part.in_hand)];
-  const backlog = broker.problem ? null : unfinished.reduce((sum, messages) => sum + messages, 0);
-  const behind = binlog.lag_bytes == null ? "not known" : `${size(binlog.lag_bytes)} of binlog`;
-  show("figures", [
-    figure("Lag", duration(binlog.lag_seconds), behind, binlog.lag_seconds > SLOW_SECONDS ? "bad" : ""),
-    figure("Rows a second", count(perSecond(status, (it) => it.rows)), `${count(daemon.rows)} read`),
-    figure("Messages a second", count(perSecond(status, (it) => it.confirmed)), `${count(daemon.confirmed)} confirmed`),
-    figure("Backlog", count(backlog), "queued or unacknowledged", backlog > LONG_QUEUE ? "warn" : ""),
-    figure("Dead letters", count(broker.dead_letters), "parked with a reason", broker.dead_letters ? "bad" : ""),
-  ]);
-}
-
-function node(name, detail = "", tone = "") {
-  const breakingAtDots = name.split(/(?<=\.)/).flatMap((piece) => [piece, element("wbr", "")]);
-  const made = element("div", `node ${tone}`, element("b", "", ...breakingAtDots), element("div", "detail", detail));
-  made.dataset.name = name;
-  return made;
-}
-
-function queueNode(name, { broker }) {
-  const queue = broker.queues.find((each) => each.name === name);
-  if (queue?.messages == null) return node(name, queue ? "not declared yet" : "not known");
-  const readers = queue.consumers === 1 ? "1 consumer" : `${queue.consumers || "no"} consumers`;
-  const isPilingUp = queue.messages > (queue.consumers ? LONG_QUEUE : 0);
-  return node(name, `${count(queue.messages)} waiting · ${readers}`, isPilingUp ? "warn" : "");
-}
-
-function consumerNode({ name, kind }, status) {
-  const part = status.daemon.parts.find((each) => each.name === name);
-  if (!part) return node(name, `${kind} · not in this process`);
-  const rate = perSecond(status, (it) => new Map(Object.entries(it.consumed)).get(name) ?? 0);
-  return node(name, `${part.state} · ${count(rate)}/s · ${count(part.in_hand)} unacknowledged`, TONES[part.state]);
-}
-
-// A column follows the order of the one after it, which keeps most wires from crossing.
-function showFlow(status, { listeners, consumers }) {
-  const queues = [...new Set([...consumers, ...listeners].flatMap((each) => each.queues))];
-  const place = (listener) => queues.indexOf(listener.queues[0]);
-  listeners = [...listeners].sort((one, other) => place(one) - place(other));
-  const tables = [...new Set(listeners.flatMap((listener) => listener.tables))];
-  show("tables", tables.map((table) => node(table)));
-  show("listeners", listeners.map(({ name, exchange, sink, to = exchange || sink }) => node(name, to ? `to ${to}` : "")));
-  show("queues", queues.map((queue) => queueNode(queue, status)));
-  show("consumers", consumers.map((consumer) => consumerNode(consumer, status)));
-  wires = [
-    ...listeners.flatMap((each) => each.tables.map((table) => [`tables/${table}`, `listeners/${each.name}`])),
-    ...listeners.flatMap((each) => each.queues.map((queue) => [`listeners/${each.name}`, `queues/${queue}`])),
-    ...consumers.flatMap((each) => each.queues.map((queue) => [`queues/${queue}`, `consumers/${each.name}`])),
-  ];
-  drawWires();
-}
-
-function drawWires() {
-  const origin = byId("diagram").getBoundingClientRect();
-  const nodes = [...document.querySelectorAll(".node")];
-  const boxes = new Map(nodes.map((each) => [`${each.parentNode.id}/${each.dataset.name}`, each.getBoundingClientRect()]));
-  const paths = wires.map((ends) => {
-    const [from, to] = ends.map((end) => boxes.get(end));
-    const [left, right] = [from.right - origin.left, to.left - origin.left];
-    const [start, end] = [from, to].map((box) => box.top + box.height / 2 - origin.top);
-    const middle = (left + right) / 2;
-    const path = document.createElementNS(byId("wires").namespaceURI, "path");
-    path.setAttribute("d", `M${left},${start} C${middle},${start} ${middle},${end} ${right},${end}`);
-    return path;
-  });
-  show("wires", paths);
-}
-
-function showErrors({ errors }) {
-  const rows = errors.map(({ time, part, message, hint }) =>
-    element("div", "error",
-      element("div", "faint", new Date(time).toLocaleString("sv")),  // Swedish writes 2027-01-02 08:00:00
-      element("div", "", part),
-      element("div", "", message, element("div", "detail", hint ?? ""))));
-  show("errors", rows.length ? rows : [element("div", "faint", "None.")]);
-}
-
-async function read(path) {
+async function read(path, milliseconds = ANSWER_MS) {
   // From the origin, because fetch refuses a page address that holds a proxy's user and password.
-  const reply = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(ANSWER_MS) });
+  const reply = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(milliseconds) });
   if (!reply.ok) throw new Error(`${path}: ${reply.status}`);
   return reply.json();
 }
 
-async function refresh() {
-  const answers = await Promise.all([read("status.json"), read("layout.json")]).catch(() => null);
-  setTimeout(refresh, REFRESH_MS);
-  document.body.classList.toggle("offline", !answers);
-  if (!answers) {
-    showState("no answer", "bad");
-    show("alerts", [element("div", "alert bad", "The daemon does not answer. These are its last figures.")]);
-    return;
-  }
-  const [status, layout] = answers;
-  showHeader(status);
-  showFigures(status);
-  showFlow(status, layout);
-  showErrors(status);
-  earlier = status;
+function remember() {
+  const { daemon, outputs } = status;
+  const now = secondsOf(status);
+  readings = readings.filter((each) => each.started === daemon.started && now - each.time <= RATE_SECONDS);
+  readings.push({ time: now, started: daemon.started, rows: daemon.rows });
+  charts = new Map(outputs.map((output) => {
+    const isSampled = output.kind !== "listener" && output.behind_seconds != null;
+    const points = charts.get(keyOf(output))
+      ?? (isSampled ? earlierLags.map(([time, lags]) => [time, lags.get(output.name) ?? 0]) : []);
+    const value = output.behind_seconds ?? output.waiting;
+    if (value != null) points.push([now, value]);
+    return [keyOf(output), points.filter(([time]) => now - time <= CHART_SECONDS)];
+  }));
+  earlierLags = [];
 }
 
-addEventListener("resize", drawWires);
+function lostContact() {
+  const since = status ? ` since ${moment(status.time)}. The figures below are from then` : "";
+  const fix = "On its machine, run `cdc status`, and read its log: `journalctl -u cdc`.";
+  return {
+    verdict: { level: "critical", text: "No contact with the daemon" },
+    problems: [{ level: "critical", parts: [location.host], message: `No answer${since}.`, fix }],
+  };
+}
+
+function tally({ outputs, errors }) {
+  const kinds = new Map();
+  for (const { kind } of outputs) kinds.set(kind, (kinds.get(kind) ?? 0) + 1);
+  const counts = [...kinds].map(([kind, number]) => counted(number, kind)).sort((one, other) => parseInt(other) - parseInt(one));
+  const link = errors.length && [" · ", element("a", { href: "#last-errors" }, counted(errors.length, "recent error"))];
+  return [counts.join(" · "), link];
+}
+
+function showHealth() {
+  const { verdict, problems } = isLost ? lostContact() : status;
+  document.title = `${verdict.text} · ${status?.name ?? "cdc"}`;
+  byId("health").className = `card ${verdict.level}`;
+  show(byId("verdict"), verdict.text);
+  show(byId("tally"), ...(status ? tally(status) : []));
+  const showsAll = byId("more").ariaExpanded === "true";
+  byId("more").hidden = problems.length <= PROBLEMS_SHOWN;
+  show(byId("more"), showsAll ? "Show fewer" : `Show all ${count(problems.length)} problems`);
+  show(byId("problems"), problems.slice(0, showsAll ? Infinity : PROBLEMS_SHOWN).map(({ level, parts, message, fix }) =>
+    element("li", { "data-key": message },
+      element("div", { class: `state ${level}`, title: parts.join(", ") }, some(parts) || "pipeline"),
+      element("div", {}, element("p", "message", prose(message)), element("p", "fix", "Fix: ", prose(fix))))));
+}
+
+function showCapture() {
+  const { name, daemon, capture, binlog, broker } = status;
+  show(byId("name"), name);
+  show(byId("about"), `version ${daemon.version} · up ${duration(secondsOf(status) - Date.parse(daemon.started) / 1000)}`);
+  const [first, last] = [readings[0], readings.at(-1)];
+  const capturesHere = daemon.parts.some((part) => part.name === "capture" && part.state !== "standby");
+  const rows = capturesHere && last.time > first.time ? (last.rows - first.rows) / (last.time - first.time) : null;
+  const figure = (label, value, detail, style = "") =>
+    element("div", { "data-key": label },
+      element("dt", "faint small", label), element("dd", `figure ${style}`, value), element("dd", "faint small", prose(detail)));
+  show(byId("capture"),
+    figure("Capture", capture.state, capture.level === "ok" ? capture.detail : "It holds up every row below.", `state ${toneOf(capture)}`),
+    figure("Behind MySQL", duration(binlog.lag_seconds), binlog.lag_bytes == null ? "not known" : `${size(binlog.lag_bytes)} of binlog`),
+    figure("Rows a second", rate(rows), capturesHere ? `${count(daemon.rows)} read` : "not read here"),
+    figure("Dead letters", count(broker.dead_letters), ""),
+    figure("Position", binlog.position ?? "none yet", "", "copied"));
+}
+
+function showOutputs() {
+  const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const views = new Map(status.views.map((view) => [`view/${view.name}`, view]));
+  const rows = status.outputs.map((output) => {
+    const key = keyOf(output);
+    const description = layout.descriptions[key] ?? "";
+    const text = [output.name, output.kind, output.state, description].join(" ").toLowerCase();
+    const isHidden = !words.every((word) => text.includes(word));
+    return row(output, { description, isHidden, view: views.get(key), points: charts.get(key), now: secondsOf(status), details: opened.get(key) });
+  });
+  show(byId("matches"), words.length && `${count(rows.filter((each) => !each.hidden).length)} of ${count(rows.length)}`);
+  show(byId("outputs"), rows);
+}
+
+function showErrors() {
+  const rows = status.errors.map(({ time, part, parts, message, hint, is_ongoing: isOngoing }) =>
+    element("li", { "data-key": `${parts.length ? "" : part} ${message}`, class: isOngoing ? "" : "faint" },
+      element("div", {},
+        element("div", `state ${isOngoing ? "critical" : "resting"}`, isOngoing ? "ongoing" : "past"),
+        element("div", "when small", moment(time)),
+        element("div", "small", some(parts) || part)),
+      element("div", {}, element("p", {}, prose(message)), hint && element("p", "fix", "Fix: ", prose(hint)))));
+  show(byId("errors"), rows.length ? rows : element("li", "faint", "None."));
+}
+
+async function updateLayout() {
+  const subject = [status.daemon.started, ...status.outputs.map(keyOf).sort()].join();
+  if (layout.isPending || (subject === layout.subject && Date.now() - layout.askedAt < LAYOUT_MS)) return;
+  layout.isPending = true;
+  const descriptions = await read("layout.json", SLOW_ANSWER_MS).catch(() => null);
+  layout = descriptions ? { descriptions, subject, askedAt: Date.now() } : { ...layout, isPending: false };
+  showOutputs();
+}
+
+// Not at each refresh: the daemon must ask MySQL and the broker for them.
+async function updateDetails(output) {
+  const details = opened.get(keyOf(output));
+  const subject = `${status.broker.dead_letters} ${output.level}`;
+  if (!details || details.isPending || details.subject === subject) return;
+  details.isPending = true;
+  const answer = await read(`details.json?name=${encodeURIComponent(output.name)}`, SLOW_ANSWER_MS).catch(() => null);
+  Object.assign(details, answer ? { ...answer, subject } : { problem: "The daemon did not answer." }, { isPending: false });
+  showOutputs();
+}
+
+async function refresh() {
+  const answer = await read("status.json").catch(() => null);
+  setTimeout(refresh, REFRESH_MS);
+  isLost = !answer;
+  status = answer ?? status;
+  document.body.classList.toggle("offline", isLost);
+  showHealth();
+  if (isLost) return;
+  remember();
+  showCapture();
+  showOutputs();
+  showErrors();
+  updateLayout();
+  status.outputs.forEach(updateDetails);
+}
+
+byId("outputs").addEventListener("toggle", ({ target }) => {
+  if (target.open) opened.set(target.dataset.key, {});
+  else opened.delete(target.dataset.key);
+  showOutputs();
+  status.outputs.forEach(updateDetails);
+}, true);
+byId("filter").addEventListener("input", () => status && showOutputs());
+byId("more").addEventListener("click", ({ currentTarget: button }) => {
+  button.ariaExpanded = button.ariaExpanded !== "true";
+  showHealth();
+});
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target === byId("filter") || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  byId("filter").focus();
+});
+
+const history = await read("history.json").catch(() => []);
+earlierLags = history.map(([time, lags]) => [time, new Map(Object.entries(lags))]);
 refresh();

@@ -13,13 +13,14 @@ from cdc.load import load_pipeline
 from cdc.ops.status.errors import stored_errors
 from cdc.ops.status.gauges import Gauges
 from cdc.ops.status.report import Error, Report
+from cdc.ops.status.verdict import judged
 
 _DAEMON_SECONDS = 5
 _SERVER_SECONDS = 12
 
 
 def fetch_report(settings: Settings) -> Report:
-    if report := _from_daemon(settings):
+    if (report := _from_daemon(settings)) and report.verdict:
         return report
     now, errors = datetime.now(UTC), stored_errors(settings)
     try:
@@ -28,11 +29,14 @@ def fetch_report(settings: Settings) -> Report:
         # It may be why the daemon is down, and must not hide the rest.
         pipeline = Pipeline(settings, [], [])
         errors.insert(0, Error(now, "configuration", error.message, error.hint))
+    if report:  # from a daemon of an earlier release
+        return judged(report, pipeline, {})
     with closing(Gauges(pipeline, live_position=lambda: None)) as gauges:
         binlog, broker, views = gauges.take(_SERVER_SECONDS)
-    return Report(
+    report = Report(
         name=settings.name, time=now, daemon=None, binlog=binlog, broker=broker, views=views, errors=errors
     )
+    return judged(report, pipeline, {})
 
 
 def _from_daemon(settings: Settings) -> Report | None:

@@ -3,11 +3,16 @@
 Never in the state table: the error worth reading is often that MySQL was away.
 """
 
+import re
 import threading
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from cdc.config.settings import Settings
 from cdc.errors import CdcError
@@ -17,6 +22,8 @@ from cdc.worker import Worker
 
 _KEPT = 10
 _PREFIX = "errors-"
+_SERVER_FAULT = re.compile(r"\w+ at \S+ [^:]+")
+_time = attrgetter("time")
 
 
 class _Stored(Document):
@@ -34,9 +41,9 @@ class ErrorLog:
 
     def collect(self, workers: Iterable[Worker]) -> None:
         found = [
-            Error(datetime.fromtimestamp(problem.time, UTC), worker.name, problem.message, problem.hint)
+            Error(datetime.fromtimestamp(it.time, UTC), worker.name, it.message, it.hint, it.is_outage)
             for worker in workers
-            for problem in worker.problems.copy()
+            for it in worker.problems.copy()
         ]
         with self._one_at_a_time:
             if (errors := _newest([*self.errors, *found])) != self.errors:
@@ -55,7 +62,23 @@ def stored_errors(settings: Settings) -> list[Error]:
     return _newest(errors)
 
 
+def cause_of(message: str) -> str:
+    """Without the socket's own words, which differ among the parts that wait for one server."""
+    return found[0] if (found := _SERVER_FAULT.match(message)) else message
+
+
 def _newest(errors: list[Error]) -> list[Error]:
-    """An error that repeats is listed once, so that a long outage does not push the others out."""
-    latest = {(each.part, each.message): each for each in sorted(errors, key=lambda each: each.time)}
-    return sorted(latest.values(), key=lambda each: each.time, reverse=True)[:_KEPT]
+    """An outage is listed once, however many parts meet it, and outages leave half the room to the rest."""
+    latest: dict[tuple[str, str], Error] = {}
+    parts = defaultdict[str, set[str]](set)
+    for each in sorted(errors, key=_time):
+        latest[("", cause_of(each.message)) if each.is_outage else (each.part, each.message)] = each
+        if each.is_outage:
+            parts[cause_of(each.message)].update((each.part, *each.parts))
+    newest = sorted(latest.values(), key=_time, reverse=True)
+    others = [each for each in newest if not each.is_outage]
+    outages = [
+        replace(each, parts=tuple(sorted(parts[cause_of(each.message)]))) for each in newest if each.is_outage
+    ]
+    outages = outages[: max(_KEPT - len(others), _KEPT // 2)]
+    return sorted(outages + others[: _KEPT - len(outages)], key=_time, reverse=True)

@@ -6,19 +6,23 @@ from functools import cache
 from typing import Any, get_args
 
 import prometheus_client
+from msgspec.structs import replace
 from prometheus_client import Counter
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from cdc.apply import metrics as apply_metrics
 from cdc.capture import metrics as capture_metrics
-from cdc.capture.service import CAPTURE, Capture
+from cdc.capture.service import Capture
 from cdc.config.declarations import Pipeline
 from cdc.freshness.board import Board
+from cdc.ops.status.dead_letters import DeadLetterList
 from cdc.ops.status.errors import ErrorLog
 from cdc.ops.status.gauges import Gauges
-from cdc.ops.status.report import PartState, Process, Report
-from cdc.worker import State, Worker
+from cdc.ops.status.history import History, lags_on
+from cdc.ops.status.report import Backfill, PartState, Process, Report
+from cdc.ops.status.verdict import judged
+from cdc.worker import CAPTURE, State, Worker
 
 _ANSWER_SECONDS = 3
 
@@ -28,6 +32,7 @@ class Monitor:
         self.pipeline = pipeline
         self.workers: list[Worker] = []
         self.reload_failed = False
+        self.history, self.dead_letters = History(board), DeadLetterList()
         self._board, self._errors = board, errors
         self._started = datetime.now(UTC)
         self._live_position = capture.confirmed_position if capture else lambda: None
@@ -45,23 +50,21 @@ class Monitor:
 
     def report(self) -> Report:
         binlog, broker, views = self._gauges.take(_ANSWER_SECONDS)
+        if broker.dead_letters is not None:
+            broker = replace(broker, dead_letters=max(broker.dead_letters, self.dead_letters.borrowed))
         workers = self.workers
         process = Process(
             version=_version(),
             started=self._started,
             ready=are_ready(workers),
             reload_failed=self.reload_failed,
-            parts=[
-                PartState(
-                    worker.name, worker.state, worker.waiting_for, worker.retries, worker.unacknowledged()
-                )
-                for worker in workers
-            ],
+            parts=list(map(_state_of, workers)),
             rows=sum(_totals(capture_metrics.ROWS).values()),
             confirmed=sum(_totals(capture_metrics.CONFIRMED).values()),
             consumed=_totals(apply_metrics.MESSAGES),
+            dead_lettered=_totals(apply_metrics.DEAD_LETTERS),
         )
-        return Report(
+        report = Report(
             name=self.pipeline.settings.name,
             time=datetime.now(UTC),
             daemon=process,
@@ -70,6 +73,21 @@ class Monitor:
             views=views,
             errors=self._errors.errors,
         )
+        return judged(report, self.pipeline, lags_on(self._board))
+
+
+def _state_of(worker: Worker) -> PartState:
+    backfill = worker.backfill
+    return PartState(
+        worker.name,
+        worker.state,
+        worker.waiting_for,
+        worker.retries,
+        worker.unacknowledged(),
+        worker.hint if worker.state in ("waiting", "failed") else None,
+        worker.lacks_table,
+        Backfill(*backfill) if backfill else None,
+    )
 
 
 def _totals(counter: Counter) -> dict[str, int]:

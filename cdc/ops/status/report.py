@@ -1,11 +1,11 @@
 """The report, as `cdc status --json` prints it. A figure that could not be measured is null."""
 
 from datetime import datetime
-from typing import Any
+from typing import Literal
 
 import msgspec
 
-from cdc.config.declarations import Pipeline
+Level = Literal["ok", "warning", "critical"]
 
 
 class Binlog(msgspec.Struct, kw_only=True):
@@ -44,12 +44,20 @@ class ViewState(msgspec.Struct):
     dead_keys: tuple[str, ...] = ()  # but for these
 
 
+class Backfill(msgspec.Struct):
+    keys_done: int
+    keys_estimated: int | None  # from the table's statistics
+
+
 class PartState(msgspec.Struct):
     name: str
     state: str
     waiting_for: str | None
     retries: int
     in_hand: int  # messages taken from queues and not yet done
+    hint: str | None = None  # how to end its wait
+    lacks_table: bool = False
+    backfill: Backfill | None = None
 
 
 class Error(msgspec.Struct, frozen=True):
@@ -57,6 +65,9 @@ class Error(msgspec.Struct, frozen=True):
     part: str
     message: str
     hint: str | None
+    is_outage: bool = False
+    parts: tuple[str, ...] = ()  # all that met this outage. `part` is the latest of them.
+    is_ongoing: bool = False
 
 
 class Process(msgspec.Struct, kw_only=True):
@@ -68,6 +79,38 @@ class Process(msgspec.Struct, kw_only=True):
     rows: int
     confirmed: int
     consumed: dict[str, int]
+    dead_lettered: dict[str, int] = {}
+
+
+class Verdict(msgspec.Struct):
+    level: Level
+    text: str
+
+
+class CaptureState(msgspec.Struct):
+    state: str  # capturing, behind, standby, starting, waiting, stopped, or unknown
+    level: Level
+    detail: str
+
+
+class Problem(msgspec.Struct):
+    level: Level
+    parts: list[str]  # that it holds up
+    message: str
+    fix: str
+
+
+class Output(msgspec.Struct):
+    """A view, consumer or listener."""
+
+    name: str
+    kind: str
+    state: str
+    level: Level = "ok"
+    detail: str | None = None
+    behind_seconds: float | None = None
+    waiting: int | None = None  # messages, in its queues or unacknowledged
+    backfill: Backfill | None = None
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -78,33 +121,8 @@ class Report(msgspec.Struct, kw_only=True):
     broker: Broker
     views: list[ViewState] = []
     errors: list[Error]  # newest first
-
-
-def layout(pipeline: Pipeline) -> dict[str, Any]:
-    """The pipeline as the status page draws it: tables, listeners, queues and consumers."""
-    filled = {queue for listener in pipeline.listeners for queue in listener.destination_queues}
-
-    def is_drawn(queue: str) -> bool:
-        """A view's queues for repairs and retries carry no table's changes."""
-        return queue in filled or not queue.startswith(f"cdc.{pipeline.settings.name}.")
-
-    return {
-        "listeners": [
-            {
-                "name": listener.name,
-                "tables": [str(table) for table in listener.table],
-                "exchange": listener.exchange,
-                "sink": listener.topic or listener.stream,
-                "queues": listener.destination_queues,
-            }
-            for listener in pipeline.listeners
-        ],
-        "consumers": [
-            {
-                "name": consumer.name,
-                "kind": consumer.origin.kind,
-                "queues": [queue for queue in consumer.input_queues() if is_drawn(queue)],
-            }
-            for consumer in pipeline.consumers
-        ],
-    }
+    # The rest is worked out from the above, by `verdict.judged`.
+    verdict: Verdict | None = None
+    capture: CaptureState | None = None
+    problems: list[Problem] = []  # worst first
+    outputs: list[Output] = []  # troubled ones first
