@@ -1,7 +1,6 @@
 """What a pipeline must pass before it first runs, or takes the place of a running one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from cdc import backends
@@ -12,7 +11,7 @@ from cdc.config.declarations import ConsumerSpec, ListenerSpec, Pipeline
 from cdc.config.settings import Settings
 from cdc.errors import CdcError, ConfigError, OutageError
 from cdc.listeners.planned import planned
-from cdc.mysql.database import QueryError
+from cdc.mysql.replica import as_replica, registered_replicas, says_replica
 from cdc.mysql.server import log_status
 from cdc.schema.catalog import list_tables, read_schema
 from cdc.state.checkpoint import stored_checkpoint
@@ -92,7 +91,7 @@ def logging_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError
     yield from server_problems(source)
     variables, address = source.server.variables, source.database.address
     if variables.get("log_slave_updates") == "OFF" and _is_replicating(source):
-        option = "log_replica_updates" if _has_new_words(source) else "log_slave_updates"
+        option = "log_replica_updates" if says_replica(source.server) else "log_slave_updates"
         yield ConfigError(
             f"{address} is a replica with {option} OFF, so its binlog lacks what it replicates.",
             f"Set `{option}=ON` in my.cnf and restart it, or point [mysql] url at its source.",
@@ -140,8 +139,8 @@ def _server_id_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigEr
             f"server_id is 0 on {address}, so it sends its binlog to nobody.",
             "Set `server_id=1` (or any number that no replica has) in my.cnf, and restart MySQL.",
         )
-    replicas = _if_granted(source, "SHOW REPLICAS" if _has_new_words(source) else "SHOW SLAVE HOSTS")
-    holders = {int(next(iter(row.values()))): "a replica of" for row in replicas} | {own: "the server"}
+    replicas = registered_replicas(source.database, source.server)
+    holders = dict.fromkeys(replicas, "a replica of") | {own: "the server"}
     if holder := holders.get(ours := pipeline.settings.replica_server_id):
         yield ConfigError(
             f"cdc would read as server id {ours}, which {holder} {address} has; it needs one of its own.",
@@ -163,19 +162,5 @@ def _filter_problems(pipeline: Pipeline, source: Source) -> Iterator[ConfigError
 
 
 def _is_replicating(source: Source) -> bool:
-    if source.server.is_mariadb:
-        # Its SHOW SLAVE STATUS needs a privilege that cdc does not ask for.
-        return any(int(count) for _, count in source.database.query("SHOW STATUS LIKE 'Slaves_running'"))
-    channels = _if_granted(source, f"SHOW {'REPLICA' if _has_new_words(source) else 'SLAVE'} STATUS")
-    return any("Yes" in (row.get("Replica_SQL_Running"), row.get("Slave_SQL_Running")) for row in channels)
-
-
-def _has_new_words(source: Source) -> bool:
-    return not source.server.is_mariadb and source.server.version >= (8, 0, 26)
-
-
-def _if_granted(source: Source, sql: str) -> list[dict[str, Any]]:
-    """A missing grant is reported where the binlog is first asked for."""
-    with suppress(QueryError):
-        return source.database.dicts(sql)
-    return []
+    replica = as_replica(source.database, source.server)
+    return bool(replica and replica.is_applying)

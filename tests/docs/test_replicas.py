@@ -8,6 +8,10 @@ from tests.support.replication import GTID_OPTIONS, wait_for_replica
 from tests.support.waiting import wait_for_value
 
 
+def verdict(daemon):
+    return daemon.get("/status.json").json()["verdict"]["level"]
+
+
 def test_a_view_follows_the_primary_through_a_replica(new_mysql, new_replica, project, redis_server, cleanup):
     my_cnf, start, ask_for_gtids, wait = (text for _, text in blocks(REPOSITORY / "docs/replicas.md"))
     primary = new_mysql("mysql-8.4", *GTID_OPTIONS)
@@ -44,11 +48,13 @@ def test_a_view_follows_the_primary_through_a_replica(new_mysql, new_replica, pr
     assert daemon.get("/wait?timeout=100s", timeout=120).status_code == 200
     assert project.cdc(*wait_for_gtids, gtids, "--timeout", "300ms").returncode == 1
     assert cache.get(key) == b"Emma"
-    wait_for_value(lambda: [view["state"] for view in daemon.get("/status.json").json()["views"]], ["fresh"])
+    wait_for_value(lambda: verdict(daemon), "critical")
+    assert "replication has stopped" in project.cdc("status").stdout
 
     replica.execute("START REPLICA SQL_THREAD")
     project.cdc(*wait_for_gtids, gtids, "--timeout", "100s", check=True)
     assert cache.get(key) == b"Persuasion"
+    wait_for_value(lambda: verdict(daemon), "ok")
 
     primary.execute("UPDATE library.book SET title = 'Sanditon'")
     replica.execute("SELECT WAIT_FOR_EXECUTED_GTID_SET(%s, 100)", primary.execute(ask_for_gtids)[0])

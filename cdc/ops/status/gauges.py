@@ -20,6 +20,7 @@ from cdc.errors import CdcError
 from cdc.freshness.board import Board, Goal
 from cdc.freshness.observer import RESTING_BYTES, Observer, first_watched_commit
 from cdc.mysql.position import Position, bytes_between
+from cdc.mysql.replica import as_replica
 from cdc.mysql.server import clock_micros
 from cdc.ops.status.report import Binlog, Broker, Queue, SinkState, ViewState
 from cdc.state.checkpoint import Checkpoint, load_checkpoint, stored_checkpoint
@@ -238,6 +239,7 @@ class LagGauge:
         files = source.files()
         end, live = files[-1], self._live_position()
         binlog = Binlog(end=str(end), capturing=is_leased(source.database, self._settings))
+        binlog.replica = as_replica(source.database, source.server)
         stored = None if live else load_checkpoint(open_store(self._settings, source.database.query))
         if not (position := live or (stored.position if stored else None)):
             return binlog
