@@ -67,7 +67,7 @@ export function row(output, { description, view, points, now, details, isHidden 
       element("span", `notes small ${tone}`,
         element("span", "feeds faint", prose(description)),
         output.backfill ? progress(output.backfill) : output.detail && element("span", "note", prose(output.detail)),
-        deadKeys && element("span", "faint", counted(deadKeys, "dead key"))),
+        deadKeys && !output.detail && element("span", "faint", counted(deadKeys, "dead key"))),
       chart(points, now, tone)),
     details && inside(output, view, details));
 }

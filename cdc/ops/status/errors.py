@@ -22,7 +22,7 @@ from cdc.worker import Worker
 
 _KEPT = 10
 _PREFIX = "errors-"
-_SERVER_FAULT = re.compile(r"\w+ at \S+ [^:]+")
+_SERVER_FAULT = re.compile(r"(\w+ at |https?://)\S+ [^:]+")
 _time = attrgetter("time")
 
 

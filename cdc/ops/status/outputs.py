@@ -41,8 +41,8 @@ def wait_of(part: PartState, level: Level) -> Problem:
 
 
 def dead_letter_problem(count: int, parts: list[str]) -> Problem:
-    waiting = "1 dead letter is" if count == 1 else f"{count:,} dead letters are"
-    return Problem("warning", parts, f"{waiting} waiting.", DEAD_LETTER_FIX)
+    message = "1 dead letter is waiting." if count == 1 else f"The pipeline has {count:,} dead letters."
+    return Problem("warning", parts, message, DEAD_LETTER_FIX)
 
 
 class Outputs:

@@ -41,7 +41,7 @@ def judged(report: Report, pipeline: Pipeline, lags: Mapping[str, float]) -> Rep
     found = [judge.consumer(each, each.name in local) for each in pipeline.consumers]
     found += (judge.listener(each, read_here) for each in declared_listeners(pipeline))
     # Those with a problem of their own come before those that only wait for capture.
-    found.sort(key=lambda each: (LEVELS.index(each[0].level), not each[1]))
+    found.sort(key=lambda each: (LEVELS.index(each[0].level), not each[1], each[0].state == capture.state))
     outputs = [output for output, _ in found]
     own = (problem for _, problems in found for problem in problems)
     problems = _merged([*filter(None, [of_capture]), *own, *_of_the_process(report, pipeline)])
