@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cdc.config.names import TablePattern
 from cdc.plan.catalog import Column, Table
 from cdc.plan.clock import Deadline
-from cdc.plan.routes import Route
+from cdc.plan.routes import Route, Way
 
 EVERY_OPERATION = ("insert", "update", "delete")
 
@@ -54,6 +54,7 @@ class Plan:
     period_seconds: float | None = None  # of a pass, for what only time can tell
     is_daily: bool = False  # a pass when the date changes
     refusals: list[Doubt] = field(default_factory=list)
+    mistakes: list[Doubt] = field(default_factory=list)  # that do not keep a running view from working
     doubts: list[Doubt] = field(default_factory=list)  # accepted, as the declaration speaks for them
     # For each table, the columns whose definitions bear on the view. None is all, new ones too.
     columns: dict[TablePattern, set[str] | None] = field(default_factory=dict)
@@ -66,6 +67,12 @@ class Plan:
     @cached_property
     def routes(self) -> dict[str, Route]:
         return {trigger.route.name: trigger.route for trigger in self.triggers}
+
+    @property
+    def looks_in_target(self) -> bool:
+        """For the keys of rows that were deleted with no trace in the binlog."""
+        unnamed = (Way.PART, Way.FIELD, Way.PASS)
+        return any(each.route.way in unnamed and each.operations == ("delete",) for each in self.triggers)
 
     @property
     def reads_clock(self) -> bool:

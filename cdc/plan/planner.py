@@ -70,6 +70,7 @@ class _Planner:
         # A released view has `table` and `key`, and vouches that `join` has all else.
         self._is_by_hand = bool(spec.table and (spec.key or not spec.parameters))
         self._is_opaque = False  # it may read any column of the tables that it declares
+        self._fields_of: dict[tuple[TablePattern, Route], dict[str, str]] = {}
         analysis = self._analysis()
         self._note_volatile(self._sql)
         self._add_declared_key()
@@ -151,7 +152,9 @@ class _Planner:
         if doubt not in doubts:
             doubts.append(doubt)
 
-    def _columns(self, name: TablePattern, wanted: Sequence[str]) -> tuple[Column, ...] | None:
+    def _columns(
+        self, name: TablePattern, wanted: Sequence[str], is_needed: bool = True
+    ) -> tuple[Column, ...] | None:
         """That the declaration names."""
         if not (table := self._table(name)):
             self.plan.absent.append(name)
@@ -159,7 +162,9 @@ class _Planner:
         missing = [each for each in wanted if each.lower() not in table.columns]
         for each in missing:
             nearest = suggestion(each, (column.name for column in table.columns.values()))
-            self.plan.refusals.append(Doubt(f"names `{each}`, which {table.name} lacks.", nearest))
+            (self.plan.refusals if is_needed else self.plan.mistakes).append(
+                Doubt(f"names `{each}`, which {table.name} lacks.", nearest)
+            )
         found = {(name, it.lower()): table.columns[it.lower()] for it in wanted if it not in missing}
         self.plan.declared_columns |= found
         return None if missing else tuple(found.values())
@@ -188,6 +193,7 @@ class _Planner:
                 self._watch_whole(each.name, set())
                 continue
             fields = self._fields(each, analysis, contexts_of(each.block))
+            self._fields_of |= {(each.name, route): fields for route in own}
             is_whole = each.is_under_star and each.read >= each.table.columns.keys()
             why = f"the query reads it as `{each.alias}`" if each.alias else "the query reads it"
             self._watch(each.name, each.table, own, None if is_whole else each.read, why, fields)
@@ -322,14 +328,19 @@ class _Planner:
 
         def watch(name: TablePattern, route: Route, changed: tuple[str, ...], why: str) -> None:
             table, name = self._table(name), self._spelt(name)
-            self._columns(name, changed)
+            self._columns(name, changed, is_needed=False)
             columns = {each.lower() for each in (*changed, *(column.name for column in route.sources))}
             for trigger in plan.triggers if name in read else ():
                 columns |= (trigger.columns or set()) if trigger.table == name else set()
             is_known = not self._is_opaque and (name in read or changed)
             if table and table.engine:
-                self._watch(name, table, [route], columns if is_known else None, why)
+                fields = self._fields_of.get((name, route))
+                self._watch(name, table, [route], columns if is_known else None, why, fields)
 
+        for name in filter(None, [self._own_table, *(join.table for join in spec.join)] if analysis else ()):
+            if not self._table(name):
+                text = f"names {name}, which does not exist, or which the account may not see."
+                plan.mistakes.append(Doubt(text, "Correct the name, or grant SELECT on the table."))
         declared = next((each for each in plan.key_sources[:1] if not each.joined), None)
         if self._own_table and not self._table(self._own_table):
             plan.absent.append(self._own_table)
