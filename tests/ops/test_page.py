@@ -113,6 +113,7 @@ def test_the_page_through_a_bad_day_with_a_hundred_views(
     a_paused_target_is_one_problem(page, mysql, database, to_redis)
     a_dead_letter_shows_its_key_and_no_value(page, project, mysql, database)
     a_failed_view_comes_first(page, project, mysql, database)
+    many_problems_are_folded(page, mysql, database)
     worker = project.start("--only", "apply")
     a_worker_alone_is_not_healthy(page, project, daemon, worker)
     lost_contact_says_since_when(page, worker)
@@ -200,7 +201,18 @@ def a_failed_view_comes_first(page, project, mysql, db):
         lambda: re.search(r"(?s)CRITICAL: 1 view is held up.*\n- prices: ", project.cdc("status").stdout)
     )
     mysql.execute(f"CREATE TABLE {db}.coupon (id INT PRIMARY KEY, code INT)")
+    mysql.execute(f"INSERT INTO {db}.coupon VALUES (1, 1)")
     wait_for_value(lambda: page.row("coupons", ".state"), "fresh")
+
+
+def many_problems_are_folded(page, mysql, db):
+    for table, column in (("brand", "name"), ("product", "tags"), ("coupon", "code")):
+        mysql.execute(f"ALTER TABLE {db}.{table} DROP COLUMN {column}")
+    wait_until(
+        lambda: page.texts("#more") == ["Show all 5 problems"] and len(page.texts("#problems li")) == 4
+    )
+    page.browser.evaluate("document.querySelector('#more').click()")
+    wait_for_value(lambda: len(page.texts("#problems li")), 5)
 
 
 def a_worker_alone_is_not_healthy(page, project, daemon, worker):

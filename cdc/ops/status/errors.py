@@ -7,7 +7,7 @@ import re
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from operator import attrgetter
@@ -18,7 +18,7 @@ from cdc.config.settings import Settings
 from cdc.errors import CdcError
 from cdc.ops.status.report import Error
 from cdc.state.store import Document, FolderStore, restrict_to_owner, state_folder
-from cdc.worker import Worker
+from cdc.worker import Problem, Worker
 
 _KEPT = 10
 _PREFIX = "errors-"
@@ -38,8 +38,12 @@ class ErrorLog:
         # Processes that run different parts may share the folder.
         self._name = f"{_PREFIX}{zlib.crc32(' '.join(only).encode()):08x}"
         self._one_at_a_time = threading.Lock()
+        self._latest_seen: list[Problem] = []
 
-    def collect(self, workers: Iterable[Worker]) -> None:
+    def collect(self, workers: Sequence[Worker]) -> None:
+        if (latest := [each.problems[-1] for each in workers if each.problems]) == self._latest_seen:
+            return  # it is called twice a second
+        self._latest_seen = latest
         found = [
             Error(datetime.fromtimestamp(it.time, UTC), worker.name, it.message, it.hint, it.is_outage)
             for worker in workers
