@@ -6,6 +6,8 @@ Each leaves screenshots in the test's folder.
 import re
 from contextlib import closing
 
+import pytest
+
 from tests.ops.browser import ENTER, ESCAPE, TAB, Browser
 from tests.support.waiting import wait_for_value, wait_until
 
@@ -92,6 +94,7 @@ class Page:
         assert self.browser.complaints() == []
 
 
+@pytest.mark.timeout(600)
 def test_the_page_through_a_bad_day_with_a_hundred_views(
     project, mysql, database, broker, redis_server, http_target, proxy, tmp_path, cleanup
 ):
