@@ -12,6 +12,7 @@ import pymysql
 from pymysql.constants import CLIENT, ER
 
 from cdc.closing import Closing
+from cdc.config.names import TablePattern
 from cdc.config.settings import MySQLSettings
 from cdc.errors import CdcError, ConfigError, OutageError
 from cdc.mysql.results import Limit, OverrunError, Result, select
@@ -81,6 +82,10 @@ _abandoned: dict[object, _Statement] = {}
 def quote_name(*parts: str) -> str:
     """An identifier such as `shop`.`tb_ad`. In a query that has arguments, double its % signs."""
     return ".".join(f"`{part.replace('`', '``')}`" for part in parts)
+
+
+def quote_table(name: TablePattern) -> str:
+    return quote_name(name.database, name.table)
 
 
 def keyset_page(order: Sequence[str], after: Sequence[str], limit: int, offset: int = 0) -> str:

@@ -17,7 +17,7 @@ from cdc.config.model import suggestion
 from cdc.config.names import TablePattern
 from cdc.config.settings import MySQLSettings, Section
 from cdc.errors import UsageError
-from cdc.mysql.database import Database, quote_name
+from cdc.mysql.database import Database, quote_name, quote_table
 from cdc.plan.catalog import Catalog, Column, Table
 from cdc.schema.catalog import list_tables
 
@@ -160,9 +160,7 @@ def _query(source: _Source, key: dict[str, Column]) -> str:
         if len(lines[-1]) + len(item) > _LINE_WIDTH:
             lines.append("      ")
         lines[-1] += f" {item},"
-    table = (
-        "{table}" if source.tables.is_wildcard else quote_name(source.tables.database, source.tables.table)
-    )
+    table = "{table}" if source.tables.is_wildcard else quote_table(source.tables)
     where = " AND ".join(f"{quote_name(column.name)} = :{part}" for part, column in key.items())
     return "\n".join(lines)[:-1] + f"\nFROM {table}\nWHERE {where}"
 

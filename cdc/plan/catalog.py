@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pymysql.constants import ER
 
 from cdc.config.names import TablePattern
-from cdc.mysql.database import Database, QueryError, quote_name
+from cdc.mysql.database import Database, QueryError, quote_table
 from cdc.mysql.server import Server
 
 # In a plan, these stand for whichever shard is at hand. No key can spell them, as they are never shown.
@@ -125,7 +125,7 @@ class Catalog:
         try:
             # First, as it waits for DDL that is in the binlog and not yet in information_schema.
             # MariaDB tells an account that can only read of foreign keys and SQL views in no other way.
-            shown = query(f"SHOW CREATE TABLE {quote_name(name.database, name.table)}")[0][1]
+            shown = query(f"SHOW CREATE TABLE {quote_table(name)}")[0][1]
         except QueryError as error:
             if error.code in _ABSENT:
                 return None

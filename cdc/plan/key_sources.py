@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from cdc.config.names import TablePattern
-from cdc.mysql.database import quote_name
+from cdc.mysql.database import quote_name, quote_table
 from cdc.plan.catalog import Column
 from cdc.plan.model import KeySource
 from cdc.plan.occurrences import Analysis, Occurrence, Variable, holders
@@ -53,7 +53,7 @@ def _joined(context: Context, analysis: Analysis, names: Sequence[str]) -> Itera
     ]
     if not all(parts):
         return
-    tables = ", ".join(f"{_quoted(each.name)} {alias}" for each, alias in aliases.items())
+    tables = ", ".join(f"{quote_table(each.name)} {alias}" for each, alias in aliases.items())
     ties = [
         f"{aliases[one]}.{quote_name(own.name)} = {aliases[other]}.{quote_name(theirs.name)}"
         for one in present
@@ -69,7 +69,7 @@ def _joined(context: Context, analysis: Analysis, names: Sequence[str]) -> Itera
 def _crossed(parts: Sequence[_Holder]) -> KeySource:
     """Each value of one part with each of the others, as nothing is known to tie them."""
     lists = (
-        f"(SELECT DISTINCT {quote_name(column.name)} FROM {_quoted(table)}) t{number}"
+        f"(SELECT DISTINCT {quote_name(column.name)} FROM {quote_table(table)}) t{number}"
         for number, (_, table, column) in enumerate(parts)
     )
     return KeySource(
@@ -79,7 +79,3 @@ def _crossed(parts: Sequence[_Holder]) -> KeySource:
 
 def _columns(parts: Sequence[_Holder]) -> tuple[Column, ...]:
     return tuple(column for _, _, column in parts)
-
-
-def _quoted(table: TablePattern) -> str:
-    return quote_name(table.database, table.table)

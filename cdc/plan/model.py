@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cdc.config.names import TablePattern
 from cdc.plan.catalog import Column, Table
 from cdc.plan.clock import Deadline
-from cdc.plan.routes import Route, Way
+from cdc.plan.routes import Route
 
 EVERY_OPERATION = ("insert", "update", "delete")
 
@@ -71,8 +71,7 @@ class Plan:
     @property
     def looks_in_target(self) -> bool:
         """For the keys of rows that were deleted with no trace in the binlog."""
-        unnamed = (Way.PART, Way.FIELD, Way.PASS)
-        return any(each.route.way in unnamed and each.operations == ("delete",) for each in self.triggers)
+        return any(each.route.looks_in_target and each.operations == ("delete",) for each in self.triggers)
 
     @property
     def reads_clock(self) -> bool:

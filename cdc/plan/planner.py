@@ -8,7 +8,7 @@ from cdc.config.model import suggestion
 from cdc.config.names import TablePattern
 from cdc.config.sql_text import found_in
 from cdc.config.views import Join, ViewSpec
-from cdc.mysql.database import quote_name
+from cdc.mysql.database import quote_name, quote_table
 from cdc.plan.cascades import cascades_into, goes_by_parent, routes_after
 from cdc.plan.catalog import ANY_DATABASE, SHARD, Catalog, Column, Table, in_shard
 from cdc.plan.clock import DEFAULT_PERIOD_SECONDS, NOW, Deadline, as_deadline, needs_only_the_date
@@ -244,7 +244,7 @@ class _Planner:
         columns = None if read is None else frozenset(read)
         self.plan.triggers += (Trigger(name, route, columns, why) for route in routes)
         if table.foreign_keys is None:
-            grant = f"GRANT SELECT ON {quote_name(table.name.database, table.name.table)} to the account."
+            grant = f"GRANT SELECT ON {quote_table(table.name)} to the account."
             self._doubt(f"may not see the foreign keys of {table.name}.", grant)
         if not self._catalog.logs_cascades:
             places = [name]

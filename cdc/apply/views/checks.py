@@ -15,7 +15,7 @@ from cdc.config.names import TablePattern
 from cdc.errors import CdcError
 from cdc.findings import Finding, advice, findings_of, ok, problem
 from cdc.listeners.planned import real_tables
-from cdc.mysql.database import QueryError, quote_name
+from cdc.mysql.database import QueryError, quote_name, quote_table
 from cdc.plan.catalog import Column
 from cdc.plan.routes import Way
 
@@ -126,7 +126,7 @@ def _missing_indexes(view: View) -> Iterator[Finding]:
         if _unindexed(view, listed, view.lookups.joined_to(join, [value])):
             yield _index_advice(view, f"each change to {join.table}", listed.source.table, via)
     for deadline in plan.deadlines:
-        rows = f"SELECT 1 FROM {quote_name(deadline.table.database, deadline.table.table)}"
+        rows = f"SELECT 1 FROM {quote_table(deadline.table)}"
         steps = _full_scans(view, f"{rows} WHERE ({deadline.value}) BETWEEN '2000-01-01' AND '2000-01-02'")
         if any(not step["possible_keys"] and int(step["rows"]) > _ROWS_WORTH_AN_INDEX for step in steps):
             yield advice(
@@ -137,7 +137,7 @@ def _missing_indexes(view: View) -> Iterator[Finding]:
 
 
 def _is_indexed(view: View, table: TablePattern, columns: Sequence[Column]) -> bool:
-    parts = view.query.select(f"SHOW INDEX FROM {quote_name(table.database, table.table)}").dicts()
+    parts = view.query.select(f"SHOW INDEX FROM {quote_table(table)}").dicts()
     return any(
         part["Seq_in_index"] == "1" and part["Column_name"] in [it.name for it in columns] for part in parts
     )
@@ -145,7 +145,7 @@ def _is_indexed(view: View, table: TablePattern, columns: Sequence[Column]) -> b
 
 def _unindexed(view: View, table: TableKeys, condition: str) -> bool:
     # On a small table MySQL may prefer a scan, so what counts is whether it has an index to use.
-    name = quote_name(table.source.table.database, table.source.table.table)
+    name = quote_table(table.source.table)
     return any(
         not step["possible_keys"] for step in _full_scans(view, f"SELECT * FROM {name} WHERE {condition}")
     )
@@ -165,7 +165,7 @@ def _index_advice(view: View, occasion: str, table: TablePattern, columns: Seque
     fix = f"Index the column by which the query finds rows of {table}."
     if columns:
         names = ", ".join(quote_name(column.name) for column in columns)
-        fix = f"ALTER TABLE {quote_name(table.database, table.table)} ADD INDEX ({names});"
+        fix = f"ALTER TABLE {quote_table(table)} ADD INDEX ({names});"
     return advice(f"`{view.spec.name}` scans all of {table} on {occasion}: no index fits.", fix)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from cdc.apply.views.naming import Key
 from cdc.apply.views.paging import KeyPage, KeyRange, PageSize, paged
-from cdc.mysql.database import keyset_page, quote_name
+from cdc.mysql.database import keyset_page, quote_name, quote_table
 from cdc.mysql.results import Result
 from cdc.plan.model import KeySource
 
@@ -21,7 +21,7 @@ class TableKeys:
     ) -> None:
         self.kind, self.source = kind, source
         self._select, self._page_size = select, page_size
-        self._table = quote_name(source.table.database, source.table.table)
+        self._table = quote_table(source.table)
         qualifiers = source.qualifiers or [self._table] * len(source.columns)
         self.columns = [
             f"{at}.{quote_name(it.name)}" for at, it in zip(qualifiers, source.columns, strict=True)

@@ -16,7 +16,7 @@ from cdc.apply.views.target import Rejected, Target
 from cdc.config.names import TablePattern
 from cdc.config.views import Join
 from cdc.listeners.watch import PASS, Probe
-from cdc.mysql.database import quote_name
+from cdc.mysql.database import quote_name, quote_table
 from cdc.plan.catalog import ANY_DATABASE, SHARD, Column
 from cdc.plan.clock import Deadline, Moment
 from cdc.plan.model import KeySource
@@ -37,9 +37,11 @@ class Lookups:
 
     def route(self, name: str) -> Route:
         """Raises `PassNeededError` for one that has no way, or that another plan has named."""
-        if name != PASS and name not in self._query.plan.routes:
+        if name == PASS:
+            raise PassNeededError
+        if name not in self._query.plan.routes:
             self._query.forget_plan()
-        if name == PASS or not (route := self._query.plan.routes.get(name)) or route.way is Way.PASS:
+        if not (route := self._query.plan.routes.get(name)) or route.way is Way.PASS:
             raise PassNeededError
         return route
 
@@ -133,7 +135,7 @@ class Lookups:
                 if route.way is not Way.PASS:
                     yield from self._matching(source, condition, None, None, None)
                 elif not needs_pass:
-                    rows = f"SELECT 1 FROM {_quoted(source.table)} WHERE {condition} LIMIT 1"
+                    rows = f"SELECT 1 FROM {quote_table(source.table)} WHERE {condition} LIMIT 1"
                     shards = self._shards(None, None) if ANY_DATABASE in rows else [None]
                     needs_pass = any(self._query.select(self._query.bound(rows, it)).size for it in shards)
         if needs_pass:
@@ -173,7 +175,7 @@ class Lookups:
                 ", ".join(quote_name(it.name) for it in names)
                 for names in (hop.left_by, following.entered_by)
             )
-            condition = f"({entered}) IN (SELECT {left} FROM {_quoted(hop.table)} WHERE {condition})"
+            condition = f"({entered}) IN (SELECT {left} FROM {quote_table(hop.table)} WHERE {condition})"
         return KeySource(hops[-1].table, hops[-1].left_by), condition
 
     def _looked_up(
@@ -259,15 +261,11 @@ class Lookups:
         name, column = (plan.key_sources[0].table, join.via) if join.via else (join.table, join.column)
         if (join.table, join.column.lower()) not in plan.declared_columns:
             query.select(
-                f"SELECT {quote_name(join.column)} FROM {_quoted(join.table)} LIMIT 0"
+                f"SELECT {quote_name(join.column)} FROM {quote_table(join.table)} LIMIT 0"
             )  # which says why
         columns = (plan.declared_columns[name, column.lower()],)
         kind = Key([value_type(columns[0], query.database.connection().escape)])
         return TableKeys(query.select, query.page_size, KeySource(name, columns), kind)
-
-
-def _quoted(table: TablePattern) -> str:
-    return quote_name(table.database, table.table)
 
 
 def _as_compared(column: Column, other: Column) -> str:

@@ -18,7 +18,7 @@ from cdc.config.names import TablePattern
 from cdc.config.settings import MySQLSettings
 from cdc.config.views import ViewSpec
 from cdc.errors import OutageError, WorkerFailedError
-from cdc.mysql.database import QueryError, QueryInterruptedError, quote_name
+from cdc.mysql.database import QueryError, QueryInterruptedError, quote_name, quote_table
 from cdc.mysql.results import Limit, OverrunError, Result, utf8
 from cdc.plan.catalog import Catalog, Column
 from cdc.plan.model import KeySource, Plan
@@ -147,7 +147,7 @@ class ViewQuery:
         if plan.refusals or (self.spec.parameters and not plan.key_sources):
             self.field_names()  # the server's own objection says more
             for table in plan.absent:
-                self.select(f"SELECT 1 FROM {quote_name(table.database, table.table)} LIMIT 0")
+                self.select(f"SELECT 1 FROM {quote_table(table)} LIMIT 0")
             for each in plan.refusals:
                 raise QueryFailedError(self.spec, each.text, each.fix)
             raise MissingTableError(

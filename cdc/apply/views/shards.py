@@ -17,7 +17,7 @@ from cdc.apply.views.paging import KeyPage, paged
 from cdc.apply.views.query import MissingTableError, ViewQuery
 from cdc.apply.views.query_result import QueryResult
 from cdc.config.names import TablePattern
-from cdc.mysql.database import quote_name
+from cdc.mysql.database import quote_name, quote_table
 from cdc.plan.catalog import ANY_DATABASE, ANY_TABLE, SHARD, Catalog
 from cdc.plan.model import KeySource
 
@@ -205,9 +205,7 @@ class ShardedQuery(ViewQuery):
         columns = ", ".join(map(quote_name, plan.shards.columns)) or "1"
         key = [quote_name(column.name) for column in plan.shards.key]
         condition = self.own_key.among(key, keys) if key else "TRUE"
-        rows = (
-            f"SELECT {columns} FROM {quote_name(it.database, it.table)} WHERE {condition}" for it in shards
-        )
+        rows = (f"SELECT {columns} FROM {quote_table(it)} WHERE {condition}" for it in shards)
         alias = "" if plan.shards.alias else " cdc_shards"
         return sql.replace(quote_name(ANY_DATABASE, ANY_TABLE), f"({' UNION ALL '.join(rows)}){alias}")
 
